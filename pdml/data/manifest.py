@@ -1,0 +1,57 @@
+"""The two tables that describe a data set, and their form on disk.
+
+A *listing* says what the data is: `path` (openable from the working directory) and `label`, and
+where the source gives them `split`, `is_query`, `is_gallery`, `sequence` and a box.
+
+A *manifest* is a listing that has been checked and split. It always has `MANIFEST_COLUMNS`.
+`width` and `height` are those of the upright image, before any box. Held-out items that share a
+`sequence` other than "" are left out of each other's results.
+"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pandas as pd
+
+from pdml.data.images import Box
+from pdml.files import atomic
+
+SPLITS = ["train", "validation", "test"]
+MANIFEST_COLUMNS = [
+    *("path", "label", "split", "sha256", "width", "height"),
+    *("is_query", "is_gallery", "sequence"),
+]
+BOX_COLUMNS = ["x_1", "y_1", "x_2", "y_2"]
+"""Left, top, right, bottom: the order of a `Box`. All four are empty for a whole image."""
+
+_NUMBERS = {"width": "int64", "height": "int64", "hidden": "float64"}
+_NUMBERS |= dict.fromkeys(BOX_COLUMNS, "Int64")
+_FLAGS = {"is_query": "bool", "is_gallery": "bool"}
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a listing or manifest. The same table always gives the same bytes."""
+    with atomic(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n", errors="surrogateescape")
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Read what `write_table` wrote. Columns not known to hold numbers or flags stay text."""
+    return pd.read_csv(
+        path,
+        dtype=defaultdict(lambda: "str", _NUMBERS | _FLAGS),
+        keep_default_na=False,
+        na_values={column: [""] for column in _NUMBERS},
+        float_precision="round_trip",
+        encoding_errors="surrogateescape",
+    )
+
+
+def boxes(table: pd.DataFrame) -> list[Box | None]:
+    """Each row's box, or None where the whole image is meant."""
+    if not set(BOX_COLUMNS) <= set(table.columns):
+        return [None] * len(table)
+    return [
+        None if pd.isna(left) else (int(left), int(top), int(right), int(bottom))
+        for left, top, right, bottom in table[BOX_COLUMNS].itertuples(index=False)
+    ]
