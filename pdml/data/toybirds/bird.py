@@ -7,6 +7,7 @@ from pdml.data.toybirds.species import BEAK, BODY, BREAST, CREST, TAIL, WING, Sp
 
 INK, CREAM, RED, ORANGE = "#2b3252", "#fff6e4", "#e2483d", "#f5892f"
 GOLD, TEAL, BLUE, PLUM = "#fbc53c", "#159a9c", "#3568c4", "#93449b"
+PINK, ICE, MINT, BROWN = "#e8457c", "#c9e6ff", "#8fe0cc", "#80463a"
 FEET = 0.05 + 0.82j
 
 BELLY = curve(0.5 - 0.22j, 0.7 + 0.12j, 0.47 + 0.42j, 0.24 + 0.7j, -0.16 + 0.58j)
@@ -58,9 +59,9 @@ def draw_beak(pen: Pen, variant: str) -> None:
             pen.fill(top, GOLD)
         case "spear":
             pen.fill(curve(-0.09j, 0.25 - 0.07j, 0.52 + 0.02j, 0.25 + 0.06j, -0.01 + 0.09j), INK)
-        case "spoon":
-            pen.stroke(curve(0, 0.15 + 0.02j, 0.33 + 0.02j), 0.085, 0.04, "#ee5586")
-            pen.fill(0.35 + 0.02j + 0.13 * CIRCLE.real + 0.11j * CIRCLE.imag, "#ee5586")
+        case "sickle":
+            pen.stroke(curve(0, 0.36 - 0.04j, 0.49 + 0.3j), 0.095, 0.012, PINK)
+            pen.dot(0, 0.095, PINK)
 
 
 def draw_crest(pen: Pen, variant: str) -> None:
@@ -88,7 +89,7 @@ def between(edge: np.ndarray, other: np.ndarray, near: float = 0, far: float = 1
 
 
 def draw_wing(pen: Pen, variant: str) -> None:
-    ground = {"barred": INK, "dotted": TEAL, "striped": "#8c4a38", "dipped": CREAM}[variant]
+    ground = {"barred": INK, "dotted": TEAL, "striped": BROWN, "dipped": ICE}[variant]
     pen.fill(between(WING_TOP, WING_BOTTOM), ground)
     match variant:
         case "barred":
@@ -103,17 +104,18 @@ def draw_wing(pen: Pen, variant: str) -> None:
         case "dipped":
             pen.fill(between(WING_TOP[18:], WING_BOTTOM[18:]), BLUE)
             for y in (-0.135, 0.005, 0.145):
-                pen.dot(-0.32 + y * 1j, 0.08, CREAM)
+                pen.dot(-0.32 + y * 1j, 0.08, ICE)
 
 
 def draw_breast(pen: Pen, variant: str) -> None:
-    ground = {"ruby": RED, "gold": GOLD, "speckled": CREAM, "banded": "#a6ead9"}[variant]
+    ground = {"ruby": RED, "gold": GOLD, "speckled": CREAM, "banded": MINT}[variant]
     pen.fill(between(BELLY, BREAST_EDGE), ground)
+    pen.fill(between(BELLY, BREAST_EDGE, far=0.14), mix(ground, BROWN, 0.18))
     match variant:
         case "speckled":
             spots = (0.49 + 0.06j, 0.31 + 0.09j, 0.43 + 0.25j, 0.25 + 0.28j, 0.3 + 0.45j)
             for centre in (*spots, 0.09 + 0.49j):
-                pen.dot(centre, 0.047, "#6b4034")
+                pen.dot(centre, 0.047, BROWN)
         case "banded":
             for band in (slice(8, 12), slice(15, 20), slice(23, 26)):
                 pen.fill(between(BELLY[band], BREAST_EDGE[band]), PLUM)

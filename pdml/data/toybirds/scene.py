@@ -11,7 +11,7 @@ from pdml.data.toybirds.pen import ALONG, LEAF, Pen, mix, turn
 from pdml.data.toybirds.species import Species
 
 SIZE = 128
-SUPERSAMPLING = 3
+SUPERSAMPLING = 4
 CANVAS = SIZE * SUPERSAMPLING
 HIDDEN_CHANCE, BLURRED_CHANCE = 1 / 3, 0.15
 
@@ -25,7 +25,7 @@ LANDSCAPES = (
     ("#f8c5b4", "#fff0d2", "#dba69c", "#6d8f58"),
     ("#c8c2ee", "#fde3e0", "#a5a3d6", "#4b7f80"),
     ("#bfe6d9", "#fbf7d8", "#a9cc8a", "#58964e"),
-    ("#fadf9f", "#fff6e0", "#e2b77f", "#b5763a"),
+    ("#fbe7bd", "#fff6e0", "#e2b77f", "#b5763a"),
     ("#bccfe3", "#eef2f5", "#97b4c6", "#47796b"),
 )
 
@@ -47,14 +47,14 @@ def draw_scene(species: Species, rng: Generator) -> Scene:
     frame = frame_pen(picture, mask)
 
     middle = complex(rng.uniform(-0.04, 0.09), rng.uniform(0, 0.12))
-    perch = frame.at(middle, rng.uniform(-16, 16), rng.uniform(0.7, 0.88))
+    perch = frame.at(middle, rng.uniform(-16, 16), rng.uniform(0.72, 0.9))
     draw_branch(perch.at(FEET), rng, mix(green, horizon, 0.3))
     colour = BODY_COLOURS[rng.integers(len(BODY_COLOURS))]
     draw_bird(perch, species, colour, rng.uniform(-22, 18), rng.uniform(-14, 14))
 
     facing_left = rng.random() < 0.5
-    brightness, warmth = rng.uniform(0.88, 1.05), rng.uniform(-0.05, 0.06)
-    blur = rng.uniform(0.8, 2) if rng.random() < BLURRED_CHANCE else 0
+    brightness, warmth = rng.uniform(0.92, 1.04), rng.uniform(-0.04, 0.05)
+    blur = rng.uniform(0.8, 1.8) if rng.random() < BLURRED_CHANCE else 0
     hidden = 0.0
     if rng.random() < HIDDEN_CHANCE:
         hidden = hide_bird(frame, mask, rng, green, share=rng.uniform(0.05, 0.6))
@@ -119,7 +119,7 @@ def draw_leaf(pen: Pen, green: str) -> None:
 
 def hide_bird(pen: Pen, mask: Image.Image, rng: Generator, green: str, share: float) -> float:
     """Grow leafy twigs in from the edge until they cover `share` of the bird, or a leaf more."""
-    whole = np.count_nonzero(shrink(mask))
+    whole = visible_area(mask)
     angle = rng.uniform(0, 360)
     while True:
         angle += rng.uniform(35, 75)
@@ -129,9 +129,13 @@ def hide_bird(pen: Pen, mask: Image.Image, rng: Generator, green: str, share: fl
             twig.stroke(node * ALONG, 0.018, 0.01, mix(green, "#2b3226", 0.45))
             leaf = twig.at(node, (-1) ** step * rng.uniform(28, 52), rng.uniform(0.45, 0.62))
             draw_leaf(leaf, mix(green, "#24483c", rng.uniform(0, 0.35)))
-            hidden = float(1 - np.count_nonzero(shrink(mask)) / whole)
+            hidden = 1 - visible_area(mask) / whole
             if hidden >= share:
                 return hidden
+
+
+def visible_area(mask: Image.Image) -> int:
+    return int(np.count_nonzero(np.asarray(shrink(mask))))
 
 
 def shrink(mask: Image.Image) -> Image.Image:

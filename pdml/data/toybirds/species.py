@@ -7,7 +7,7 @@ import numpy as np
 from pdml.errors import PdmlError
 
 VARIANTS = {
-    "beak": ("cone", "hook", "spear", "spoon"),
+    "beak": ("cone", "hook", "spear", "sickle"),
     "crest": ("spiky", "plume", "cap", "pins"),
     "wing": ("barred", "dotted", "striped", "dipped"),
     "breast": ("ruby", "gold", "speckled", "banded"),
