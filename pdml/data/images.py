@@ -43,7 +43,7 @@ def read_image(source: str | Path | Image.Image, box: Box | None = None) -> Imag
 
 
 def fit_box(box: Box, size: tuple[int, int]) -> Box:
-    """The part of `box` inside an image of `size`. A box that is empty or far outside is refused."""
+    """The part of `box` inside an image of `size`. An empty or far-off box is refused."""
     width, height = size
     left, top, right, bottom = box
     inside = max(left, 0), max(top, 0), min(right, width), min(bottom, height)

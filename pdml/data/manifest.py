@@ -17,6 +17,13 @@ from pdml.data.images import Box
 from pdml.files import atomic
 
 SPLITS = ["train", "validation", "test"]
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+"""What users call each split, in folder names and in CSV files."""
+
 MANIFEST_COLUMNS = [
     *("path", "label", "split", "sha256", "width", "height"),
     *("is_query", "is_gallery", "sequence"),
@@ -55,3 +62,8 @@ def boxes(table: pd.DataFrame) -> list[Box | None]:
         None if pd.isna(left) else (int(left), int(top), int(right), int(bottom))
         for left, top, right, bottom in table[BOX_COLUMNS].itertuples(index=False)
     ]
+
+
+def with_test_set(split: pd.Series) -> pd.Series:
+    """Where a user's split has no test set, their validation set is it."""
+    return split if split.eq("test").any() else split.replace("validation", "test")

@@ -1,0 +1,164 @@
+"""A listing from a CSV file: `path,label[,split]`, or open-metric-learning's format."""
+
+import csv
+import io
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pdml.data.manifest import BOX_COLUMNS, SPLIT_NAMES, with_test_set
+from pdml.errors import PdmlError
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ["path", "label", "split", "is_query", "is_gallery", "sequence", *BOX_COLUMNS]
+DELIMITERS = ",;\t|"
+TRUE, FALSE = ["true", "yes", "1", "1.0"], ["false", "no", "0", "0.0"]
+
+
+def list_csv(path: Path, labelled: bool = True) -> pd.DataFrame:
+    """List the images that a CSV names. Relative paths start from the CSV's folder.
+
+    With `labelled=False`, for a gallery, labels are optional and the split is left out.
+    """
+    try:
+        table = _read_cells(path)
+        table["path"] = _paths(table["path"], path.parent)
+        table = _with_boxes(table)
+        if labelled:
+            table = _with_flags(_with_split(_with_labels(table)))
+        else:
+            table = table.drop(columns=["split", "is_query", "is_gallery"], errors="ignore")
+    except PdmlError as error:
+        raise PdmlError(f"{path}: {error}") from None
+    return table.reset_index(drop=True)
+
+
+def _read_cells(path: Path) -> pd.DataFrame:
+    """The columns we know, as text, indexed by line number."""
+    header, rows = _split_at_header(_read_text(path))
+    if not rows:
+        raise PdmlError("there are no rows under the header. Add one for each image.")
+    for line, cells in rows.items():
+        if any(cells[len(header) :]):
+            raise PdmlError(
+                f"line {line} has more cells than the header. "
+                "Put quotes around a value that holds the delimiter."
+            )
+    table = pd.DataFrame(
+        {
+            name: [cells[position] if position < len(cells) else "" for cells in rows.values()]
+            for name, position in _positions(header).items()
+        },
+        index=list(rows),
+    )
+    if unused := [name for name in header if name and not _column(name)]:
+        log.warning("%s: these columns are not used: %s.", path, ", ".join(unused))
+    return table
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise PdmlError('it is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except OSError as error:
+        raise PdmlError(f"it cannot be opened ({error.strerror}).") from None
+
+
+def _split_at_header(text: str) -> tuple[list[str], dict[int, list[str]]]:
+    """The first row with a `path` cell, and the rows under it by line number."""
+    for delimiter in DELIMITERS:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ([cell.strip() for cell in row] for row in reader)
+        try:
+            if header := next((row for row in rows if "path" in map(_column, row)), None):
+                while not header[-1]:
+                    header.pop()
+                return header, {reader.line_num: r for r in rows if any(r) and r != header}
+        except csv.Error:
+            raise PdmlError(f"a quote is left open before line {reader.line_num}.") from None
+    raise PdmlError("no header with a `path` column was found. Start the file with: path,label")
+
+
+def _column(heading: str) -> str | None:
+    """Our name for a heading, whatever its letter case and spacing."""
+    letters = re.sub(r"[\s_-]", "", heading.lower())
+    return next((name for name in COLUMNS if name.replace("_", "") == letters), None)
+
+
+def _positions(header: list[str]) -> dict[str, int]:
+    names = [_column(heading) for heading in header]
+    if twice := [name for name in COLUMNS if names.count(name) > 1]:
+        raise PdmlError(f"there are two `{twice[0]}` columns. Remove or rename one.")
+    return {name: names.index(name) for name in COLUMNS if name in names}
+
+
+def _require(valid: pd.Series, cells: pd.Series, fix: str) -> None:
+    """Name the first cell that is not valid, and how to put it right."""
+    if not valid.all():
+        line = valid.idxmin()
+        value = repr(cells[line][:60]) if cells[line] else "empty"
+        raise PdmlError(f"`{cells.name}` on line {line} is {value}. {fix}")
+
+
+def _paths(cells: pd.Series, folder: Path) -> list[str]:
+    _require(cells != "", cells, "Give the image's path, or remove the row.")
+    paths = [folder / cell.replace("\\", "/") for cell in cells]
+    if not any(path.is_file() for path in paths):
+        raise PdmlError(
+            f"none of its images exist, for instance {paths[0]}. "
+            "Relative paths start from the folder that holds the CSV."
+        )
+    return [path.as_posix() for path in paths]
+
+
+def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
+    if "label" not in table:
+        raise PdmlError("there is no `label` column. Give that name to the column of classes.")
+    labels = table["label"]
+    _require(labels != "", labels, "Give the image's class, or remove the row.")
+    _require(~labels.str.contains("\n"), labels, "Keep a label on one line, and close its quotes.")
+    return table
+
+
+def _with_split(table: pd.DataFrame) -> pd.DataFrame:
+    if "split" not in table:
+        return table
+    if table["split"].eq("").all():
+        return table.drop(columns="split")
+    split = table["split"].str.lower().map(SPLIT_NAMES)
+    _require(split.notna(), table["split"], "Write train, validation or test.")
+    return table.assign(split=with_test_set(split))
+
+
+def _with_flags(table: pd.DataFrame) -> pd.DataFrame:
+    """Read `is_query` and `is_gallery`, which training and validation rows may leave empty."""
+    tested = table["split"].eq("test") if "split" in table else pd.Series(True, table.index)
+    for name in table.columns.intersection(["is_query", "is_gallery"]):
+        words = table[name].str.lower()
+        # Among filled cells, an empty one could mean either.
+        may_be_empty = ~tested | words[tested].eq("").all()
+        valid = words.isin(TRUE + FALSE) | (words.eq("") & may_be_empty)
+        _require(valid, table[name], "Write True or False.")
+        table = table.assign(**{name: ~words.isin(FALSE)})
+    return table
+
+
+def _with_boxes(table: pd.DataFrame) -> pd.DataFrame:
+    missing = [name for name in BOX_COLUMNS if name not in table]
+    if missing == BOX_COLUMNS:
+        return table
+    if missing:
+        raise PdmlError(f"a box needs x_1, x_2, y_1 and y_2. Add {', '.join(missing)}.")
+    whole = table[BOX_COLUMNS].eq("").all(axis="columns")
+    edges = table[BOX_COLUMNS].apply(pd.to_numeric, errors="coerce").astype(np.float64)
+    for name in BOX_COLUMNS:
+        fix = "Write pixels, such as 120, or leave all four cells of the box empty."
+        _require(whole | (edges[name].abs() < 2**31), table[name], fix)
+    in_pixels = edges.max(axis="columns") > 1
+    _require(whole | in_pixels, table["x_2"], "Give the box in pixels, not shares of the image.")
+    return table.assign(**edges.round().astype("Int64"))
