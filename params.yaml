@@ -1,0 +1,104 @@
+# Every hyperparameter of the pipeline. `pdml preset` lists ready recipes.
+seed: 0  # training only
+
+dataset:
+  name: toybirds  # toybirds | custom | cub200 | cars196 | sop
+  path: data/custom  # a folder, archive or CSV: your images, or a benchmark already on disk
+  seed: 0  # draws and splits the data
+  test_share: 0.2  # of the classes, where the data has no split of its own
+  validation_share: 0.125  # of the other classes; 0 keeps the last epoch and fits no confidence
+  skip_unreadable: false  # true passes over broken images and counts them
+  train_on_all: false  # true trains on the test classes too, so metrics are not held out
+
+toybirds:
+  species: 120
+  images: 24  # of each species
+
+model:
+  backbone: resnet18.tv_in1k  # a timm name, or googlenet
+  weights: null  # a local file of backbone weights, in place of the download
+  image_size: 96
+  test_crop: null  # null shows the model the whole image; 0.875 is the papers' centre crop
+  embedding_size: 128
+  levels: 3  # 3 is AVSL; 1 uses the last of the stages alone
+  stages: [-3, -2, -1]
+  pooling: avg_max  # avg | avg_max | native (the backbone's own, such as a class token)
+  edges: 32  # AVSL's k: the lower nodes that can stand in for a node
+  edge_momentum: 0.5
+  whitening: 0.5  # 0 to 1: how far the first projection evens out variation within classes
+  kappa: 200  # the typical first concentration of an image
+
+loss:
+  distance: el_nivmf  # el_nivmf | el_vmf | b_vmf | kl_vmf | nivmf | l2 | cos | none
+  base: proxy_anchor  # proxy_anchor | margin | multi_similarity
+  omega: 0.1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
+  draws: 5  # Monte-Carlo draws an image, for el_nivmf
+  proxy_kappa: 16  # the first concentration of a proxy
+  logit_scale: 10  # the first temperature makes logits rise this much per unit of cosine
+  level_weights: [0.25, 0.5, 1]
+  proxy_anchor:  # on squared distances between unit vectors
+    scale: 16
+    positive: 1.8
+    negative: 2.2
+    level_negative: 2.2  # in place of negative, in each level's own loss
+  margin:
+    boundary: 1.2
+    margin: 0.2
+  multi_similarity:
+    alpha: 2
+    beta: 40
+    base: 0.5
+    epsilon: 0.1
+
+augment:
+  crop_scale: 0.6  # the least share of an image that a random crop keeps; 1 does not crop
+  flip: true
+
+train:
+  epochs: 6
+  min_steps: 150  # short epochs are lengthened to reach this many steps in all
+  batch_size: 64  # over all processes together
+  balanced_batches: false  # always on for margin and multi_similarity, which need pairs
+  images_per_class: 4  # in a balanced batch
+  optimizer: adamw  # adam | adamw
+  weight_decay: 0.0001  # on the backbone and the projections
+  clip_norm: 10  # null does not clip
+  schedule: cosine  # cosine | step
+  milestones: []
+  decay: 0.1  # step multiplies the rates by this after each epoch in milestones
+  warmup_epochs: 0  # with the backbone frozen
+  frozen_stages: 2  # the backbone's first stages never train; 2 is a ResNet's stem and layer1
+  freeze_batchnorm: true
+  precision: auto  # auto | fp32 | bf16 | fp16, for the backbone
+  lr:
+    backbone: 0.0002  # 0 freezes it
+    projection: 0.0003
+    proxies: 0.001
+    concentration: 0.005
+    temperature: 0.005
+    reliability: 0.001
+
+confidence:
+  galleries: 100  # resampled from the validation images
+  absent_share: 0.1  # of queries, assumed to have no match in the gallery
+
+evaluate:
+  ks: [1, 2, 4, 8]
+  map_at_1000: true  # costly on large sets
+  nmi: true  # costly on large sets
+
+attribute:
+  examples: 3  # explained matches, and as many confident mistakes
+  pairs: 100  # in the faithfulness test
+
+check:  # for `pdml check`
+  floors:
+    recall@1: 0.6
+  tolerance: 0.02  # the most that a metric with a floor may drop against a revision
+
+hardware:  # a change here reruns nothing
+  device: auto  # auto (CUDA, else MPS, else CPU) | cpu
+  workers: null  # image loaders a process; null is none on a CPU and up to 8 otherwise
+  processes: 1  # on each machine, one a GPU
+  machines: 1
+  address: 127.0.0.1:29500  # of the first machine, when there are several

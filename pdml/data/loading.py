@@ -1,0 +1,69 @@
+"""Batches of pixels, or of features computed beforehand, for rows of a manifest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from pdml.data.images import Box, read_image
+from pdml.data.manifest import boxes
+
+Source = str | Path | Image
+
+
+@dataclass(frozen=True)
+class Pixels(Dataset[Tensor]):
+    """Images, indexed by (row, seed), so that no worker count or rank changes an augmentation."""
+
+    sources: Sequence[Source]
+    boxes: Sequence[Box | None]
+    transform: Callable[[Image], Tensor]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, transform: Callable[[Image], Tensor]) -> "Pixels":
+        return cls(table["path"].tolist(), boxes(table), transform)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, key: tuple[int, int]) -> Tensor:
+        row, seed = key
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self.transform(read_image(self.sources[row], self.boxes[row]))
+
+
+Inputs = Pixels | Tensor
+"""What a network takes: images, or a frozen backbone's pooled features (n, C)."""
+
+
+def load_batches(
+    inputs: Inputs,
+    batches: Sequence[np.ndarray],
+    device: torch.device,
+    workers: int = 0,
+    seeds: Sequence[np.ndarray] | None = None,
+) -> Iterator[Tensor]:
+    """The inputs of each batch of row numbers, on the device. `seeds` is shaped like `batches`."""
+    if isinstance(inputs, Tensor):
+        yield from (inputs[rows].to(device) for rows in batches)
+        return
+    keys = [
+        list(zip(rows.tolist(), numbers.tolist(), strict=True))
+        for rows, numbers in zip(batches, batches if seeds is None else seeds, strict=True)
+    ]
+    loader = DataLoader(
+        inputs,
+        batch_sampler=keys,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or the loader would draw from the caller's
+    )
+    for pixels in loader:
+        yield pixels.to(device, non_blocking=device.type == "cuda")

@@ -1,0 +1,38 @@
+"""Small copies of large photographs, so that training does not decode them in full every epoch."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from pdml.data.images import Box, read_image
+from pdml.data.manifest import BOX_COLUMNS, boxes
+from pdml.files import atomic, digest
+
+
+def with_small_copies(manifest: pd.DataFrame, side: int, cache: Path) -> pd.DataFrame:
+    """The manifest, with images whose short side is over twice `side` replaced by copies.
+
+    A copy is cut to its box, reduced to a short side of `side` to 2 `side`, and named by content.
+    """
+    manifest = manifest.reset_index(drop=True)
+    large = manifest[manifest[["width", "height"]].min(axis=1) > 2 * side]
+    if large.empty:
+        return manifest
+
+    def copy(path: str, sha256: str, box: Box | None) -> str:
+        target = cache / f"{digest(sha256, box, side)}.jpg"
+        if not target.exists():
+            image = read_image(path, box)
+            with atomic(target) as partial:
+                factor = max(1, math.floor(min(image.size) / side))
+                image.reduce(factor).save(partial, quality=98, subsampling=0, exif=b"")
+        return str(target)
+
+    with ThreadPoolExecutor(4) as pool:
+        copies = pool.map(copy, large["path"], large["sha256"], boxes(large))
+        manifest.loc[large.index, "path"] = list(tqdm(copies, "shrinking", len(large), leave=False))
+    manifest.loc[large.index, manifest.columns.intersection(BOX_COLUMNS)] = pd.NA
+    return manifest

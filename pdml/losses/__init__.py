@@ -1,0 +1,1 @@
+"""The losses of both papers, and the baselines that they compare with."""

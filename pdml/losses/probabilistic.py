@@ -1,0 +1,109 @@
+"""EL-nivMF: an NCA loss over probabilistic proxies (Kirchhof et al., 2022)."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from pdml.distributions.bessel import mean_cosine, precise
+from pdml.errors import PdmlError
+from pdml.losses.distances import DISTANCES
+from pdml.losses.proxy_anchor import ProxyAnchor
+
+BaseLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""A loss of unit embeddings (B, M), labels (B,) and unit proxies (C, M)."""
+
+
+class ProbabilisticProxyLoss(nn.Module):
+    """The cross-entropy of softmax(−d(p_c, z) / t) over the classes, plus ω times a base loss.
+
+    Call it on unnormalised embeddings (B, M) and class numbers (B,), and give its parameters to
+    the optimiser: they are the proxies, their concentrations and the temperature t.
+
+    Args:
+        distance: el_nivmf, el_vmf, b_vmf, kl_vmf, nivmf, l2 or cos; none is the base loss alone.
+        omega: the weight ω of the base loss.
+        base: a loss that shares the proxies' directions.
+        draws: the Monte-Carlo draws for each image, for el_nivmf.
+        proxy_kappa: the first concentration of a proxy.
+        image_kappa: the typical first concentration of an image; M if not given.
+        logit_scale: t starts where logits rise by this much per unit of cosine.
+        rescale: multiply embeddings by the constant that brings the first batch's mean norm to
+            `image_kappa`. A fresh linear head gives norms far below M, where draws are all noise.
+    """
+
+    gain: Tensor
+
+    def __init__(
+        self,
+        num_classes: int,
+        embedding_size: int,
+        distance: str = "el_nivmf",
+        omega: float = 0.0,
+        *,
+        base: BaseLoss = ProxyAnchor(),  # noqa: B008
+        draws: int = 5,
+        proxy_kappa: float = 16.0,
+        image_kappa: float | None = None,
+        logit_scale: float = 10.0,
+        rescale: bool = True,
+    ) -> None:
+        super().__init__()
+        if distance not in (*DISTANCES, "none"):
+            raise PdmlError(f"distance must be one of {', '.join(DISTANCES)} or none: {distance!r}")
+        if num_classes < 1 or embedding_size < 2 or omega < 0 or draws < 1:
+            raise PdmlError("expected num_classes ≥ 1, embedding_size ≥ 2, omega ≥ 0 and draws ≥ 1")
+        self.distance = DISTANCES.get(distance)
+        if distance == "el_nivmf":
+            self.distance = partial(DISTANCES[distance], draws=draws)
+        self.omega, self.base = omega, base
+        self.image_kappa = image_kappa or float(embedding_size)
+        self.register_buffer("gain", torch.tensor(0.0 if rescale else 1.0))
+
+        self.proxies = nn.Parameter(normalize(torch.randn(num_classes, embedding_size)))
+        self.log_kappa = self.log_temperature = None
+        if distance not in ("cos", "none"):
+            shape = self.proxies.shape if distance.endswith("nivmf") else (num_classes,)
+            self.log_kappa = nn.Parameter(torch.full(shape, math.log(proxy_kappa)))
+        if distance != "none":
+            slope = _first_slope(distance, embedding_size, self.image_kappa, proxy_kappa)
+            self.log_temperature = nn.Parameter(torch.tensor(math.log(slope / logit_scale)))
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        size = self.proxies.shape[1]
+        if embeddings.shape != (*labels.shape, size) or labels.ndim != 1:
+            shapes = f"{tuple(embeddings.shape)} and {tuple(labels.shape)}"
+            raise PdmlError(f"expected embeddings (B, {size}) and labels (B,), not {shapes}")
+        with torch.autocast(embeddings.device.type, enabled=False):
+            images = self._rescaled(embeddings.to(self.proxies.dtype))
+            labels = labels.to(images.device, torch.long)
+            proxies = normalize(self.proxies)
+            if self.distance is None or self.log_temperature is None:
+                return self.base(normalize(images), labels, proxies)
+            distances = self.distance(images, proxies, self.log_kappa)
+            logits = distances * -precise(-self.log_temperature).exp()
+            loss = cross_entropy(logits, labels.to(logits.device)).to(images)
+            if self.omega:
+                loss = loss + self.omega * self.base(normalize(images), labels, proxies)
+            return loss
+
+    def _rescaled(self, embeddings: Tensor) -> Tensor:
+        """Set the gain from the first batch that has a length, without waiting for the device."""
+        wanted = (self.image_kappa / embeddings.detach().norm(dim=1).mean()).nan_to_num(0, 0)
+        self.gain.copy_(torch.where(self.gain > 0, self.gain, wanted))
+        return embeddings * torch.where(self.gain > 0, self.gain, 1)
+
+
+def _first_slope(distance: str, size: int, image_kappa: float, proxy_kappa: float) -> float:
+    """How much a distance falls per unit of cosine, for a typical image and a fresh proxy."""
+    if distance == "el_nivmf":
+        return proxy_kappa * mean_cosine(torch.tensor(image_kappa), size).item()
+    if distance == "nivmf":
+        return proxy_kappa
+    proxy = torch.eye(1, size)
+    images = image_kappa * torch.cat([-proxy, proxy])
+    far, near = DISTANCES[distance](images, proxy, torch.tensor([proxy_kappa]).log())
+    return (far - near).item() / 2

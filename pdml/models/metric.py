@@ -1,0 +1,97 @@
+"""AVSL's rectified distance (Zhang et al., 2022). With one level it is the squared Euclidean."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, normalize
+
+from pdml.models.embeddings import Embeddings
+
+_SHARPNESS = 10  # inside the sigmoid; from the authors' code, not their paper
+_CERTAIN = 1e4  # an offset at which the sigmoid is exactly 1
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The distance between embeddings. Its tensors cover all levels but the lowest."""
+
+    slope: Tensor
+    """10 α, (L − 1, M)."""
+    offset: Tensor
+    """10 β, (L − 1, M)."""
+    mixing: Tensor
+    """W, whose row i says which lower nodes stand in for node i, (L − 1, M, M)."""
+
+    @classmethod
+    def euclidean(cls, device: torch.device | str = "cpu") -> "Metric":
+        """The metric of one level of any size."""
+        return cls(*(torch.empty(0, 1, device=device) for _ in range(3)))
+
+    def reliability(self, products: Tensor) -> Tensor:
+        """p = sigmoid(10 (α s s′ + β)), from the products of spreads s s′ (..., L − 1, M)."""
+        return torch.addcmul(self.offset, self.slope, products).sigmoid()
+
+    def weights(self, kept: Tensor, passed: Tensor | None = None) -> Tensor:
+        """λ^l = c^l ∘ p^l with c^(l−1) = Wᵀ(c^l ∘ (1 − p^l)), so that d̂ = Σ λ δ. (..., L, M).
+
+        Args:
+            kept: the reliabilities p, (..., L − 1, M).
+            passed: 1 − p unless given. Lower bounds on both give a lower bound on λ.
+        """
+        passed = 1 - kept if passed is None else passed
+        credit = kept.new_ones(*kept.shape[:-2], kept.shape[-1])
+        weights = []
+        for level in reversed(range(len(self.mixing))):
+            weights.append(credit * kept[..., level, :])
+            credit = (credit * passed[..., level, :]) @ self.mixing[level]
+        return torch.stack([credit, *reversed(weights)], dim=-2)
+
+    def distance(self, a: Embeddings, b: Embeddings) -> Tensor:
+        """d̂ = Σ δ̂^L, with δ̂^l = p δ^l + (1 − p) W δ̂^(l−1), for `a` and `b` broadcast together."""
+
+        def nodes(level: int) -> Tensor:
+            return (a.levels[..., level, :] - b.levels[..., level, :]).square()
+
+        reliability = self.reliability(a.spreads * b.spreads)
+        rectified = nodes(0)
+        for below, mixing in enumerate(self.mixing):
+            rectified = torch.lerp(
+                rectified @ mixing.T, nodes(below + 1), reliability[..., below, :]
+            )
+        return rectified.sum(-1)
+
+
+class Graph(nn.Module):
+    """What training learns of the metric: each node's α and β, and the edges between levels."""
+
+    edges: Tensor
+
+    def __init__(self, levels: int, size: int, kept_edges: int) -> None:
+        super().__init__()
+        self.kept_edges = min(kept_edges, size)
+        self.alpha = nn.Parameter(torch.ones(levels - 1, size), requires_grad=levels > 1)
+        self.beta = nn.Parameter(torch.zeros(levels - 1, size), requires_grad=levels > 1)
+        self.register_buffer("edges", torch.zeros(levels - 1, size, size))
+
+    def metric(self) -> Metric:
+        """W keeps each row's k largest positive edges. A node with none keeps its own value."""
+        values, columns = self.edges.relu().topk(self.kept_edges, sorted=False)
+        mixing = torch.zeros_like(self.edges).scatter(-1, columns, normalize(values, p=1, dim=-1))
+        offset = torch.where(values.sum(-1) > 0, _SHARPNESS * self.beta, _CERTAIN)
+        return Metric(_SHARPNESS * self.alpha, offset, mixing)
+
+
+def spread(cams: Tensor) -> Tensor:
+    """s: the deviation of CAMs (B, M, H, W), once shifted to minimum 0 and scaled to sum 1."""
+    shifted = cams - cams.amin((2, 3), keepdim=True)
+    total = shifted.sum((2, 3))
+    deviation = (shifted - shifted.mean((2, 3), keepdim=True)).square().mean((2, 3)).sqrt()
+    return deviation / total.clamp_min(1e-12)
+
+
+def cam_correlation(upper: Tensor, lower: Tensor) -> Tensor:
+    """The batch's mean ⟨û_i, û_j⟩ between two levels' CAMs, on the upper one's grid. (M, M)."""
+    lower = adaptive_avg_pool2d(lower, upper.shape[2:])
+    upper, lower = (normalize(cams.flatten(2), dim=2) for cams in (upper, lower))
+    return torch.einsum("bip,bjp->ij", upper, lower) / len(upper)

@@ -1,0 +1,104 @@
+"""The network: a backbone, a projection for each level, and the graph that joins the levels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from pdml.data.transforms import Preprocessing
+from pdml.models.backbone import Backbone
+from pdml.models.embeddings import Embeddings
+from pdml.models.metric import Graph, spread
+
+Pooling = Literal["avg", "avg_max", "native"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    backbone: str
+    stages: tuple[int, ...]
+    """The backbone's stage for each level, lowest first."""
+    pooling: Pooling
+    embedding_size: int
+    edges: int
+
+
+class Projection(nn.Module):
+    """e = gain · A (pool(z) − centre): one level's unnormalised embedding of a feature map z.
+
+    The gain holds the scale that κ needs, so that one learning rate suits A for any backbone.
+    """
+
+    centre: Tensor
+    gain: Tensor
+
+    def __init__(self, channels: int, size: int, pooling: Pooling) -> None:
+        super().__init__()
+        self.adds_maximum = pooling == "avg_max"
+        self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(size, channels)))
+        self.register_buffer("centre", torch.zeros(channels))
+        self.register_buffer("gain", torch.ones(()))
+
+    def pool(self, features: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, C)."""
+        mean = features.mean((2, 3))
+        return mean + features.flatten(2).max(2).values if self.adds_maximum else mean
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.gain * linear(self.pool(features) - self.centre, self.weight)
+
+    @torch.no_grad()
+    def cams(self, features: Tensor) -> Tensor:
+        """u_i = Σ_j a_ij z_j, whose spatial mean is e_i. (B, M, H, W).
+
+        Max pooling counts as H·W times each channel's maximum, at its position.
+        """
+        places = features.flatten(2).mT
+        centred = places - self.centre
+        if self.adds_maximum:
+            peaks, where = places.max(1, keepdim=True)
+            centred.scatter_add_(1, where, peaks * places.shape[1])
+        return linear(centred, self.gain * self.weight).mT.unflatten(2, features.shape[2:])
+
+
+class Network(nn.Module):
+    """Embeds images in [0, 1] (B, 3, H, W), or a frozen backbone's pooled features (B, C)."""
+
+    def __init__(
+        self, architecture: Architecture, preprocessing: Preprocessing, weights: Path | bool
+    ) -> None:
+        super().__init__()
+        self.architecture, self.preprocessing = architecture, preprocessing
+        size, pooling = architecture.embedding_size, architecture.pooling
+        stages = () if pooling == "native" else architecture.stages
+        self.backbone = Backbone(architecture.backbone, stages, preprocessing, weights)
+        self.projections = nn.ModuleList(
+            Projection(channels, size, pooling) for channels in self.backbone.channels
+        )
+        self.graph = Graph(len(self.projections), size, architecture.edges)
+
+    @property
+    def device(self) -> torch.device:
+        return self.graph.edges.device
+
+    def features(self, inputs: Tensor) -> list[Tensor]:
+        """Each level's feature map, in float32 even where the backbone ran in less."""
+        maps = [inputs[:, :, None, None]] if inputs.ndim == 2 else self.backbone(inputs)
+        return [features.float() for features in maps]
+
+    def project(self, features: list[Tensor]) -> Tensor:
+        """The unnormalised embeddings, (B, L, M)."""
+        return torch.stack([p(z) for p, z in zip(self.projections, features, strict=True)], dim=1)
+
+    def cams(self, features: list[Tensor], first: int = 0) -> list[Tensor]:
+        """The CAMs (B, M, H, W) of each level from `first` up."""
+        return [p.cams(z) for p, z in zip(self.projections[first:], features[first:], strict=True)]
+
+    def forward(self, inputs: Tensor) -> Embeddings:
+        features = self.features(inputs)
+        raw = self.project(features)
+        spreads = [spread(cams) for cams in self.cams(features, first=1)]
+        return Embeddings.from_raw(raw, torch.stack(spreads, dim=1) if spreads else raw[:, :0])

@@ -1,0 +1,67 @@
+"""A model on disk: a folder with `model.json` and `weights.safetensors`, and no pickled code."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from pdml.data.transforms import Preprocessing
+from pdml.errors import PdmlError
+from pdml.files import atomic, digest, file_digest, read_json, write_json
+from pdml.models.network import Architecture, Network
+
+FORMAT = 1
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+def save_network(network: Network, folder: Path, **notes: Any) -> None:
+    """Write the folder whole. `notes` join the description, for `load_network` to hand back."""
+    weights = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    with atomic(folder) as partial:
+        partial.mkdir()
+        (partial / WEIGHTS).write_bytes(save(weights))
+        description = {
+            "format": FORMAT,
+            "architecture": asdict(network.architecture),
+            "preprocessing": asdict(network.preprocessing),
+            "weights_sha256": file_digest(partial / WEIGHTS),
+            **notes,
+        }
+        write_json(partial / DESCRIPTION, {**description, "checksum": digest(description)})
+
+
+def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
+    """The network, on the CPU and ready to embed, and its description."""
+    if not (folder / DESCRIPTION).is_file():
+        raise PdmlError(f"there is no model in {folder}: `dvc repro` writes one to data/model")
+    try:
+        description = read_json(folder / DESCRIPTION)
+        if description["format"] != FORMAT:
+            raise PdmlError(
+                f"the model in {folder} has format version {description['format']!r}, and this "
+                f"release reads {FORMAT}: upgrade pdml"
+            )
+        if description["checksum"] != digest(
+            {k: v for k, v in description.items() if k != "checksum"}
+        ):
+            raise ValueError(f"{DESCRIPTION} does not match its checksum")
+        if file_digest(folder / WEIGHTS) != description["weights_sha256"]:
+            raise ValueError(f"{WEIGHTS} does not match its checksum")
+        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's seed alone
+            network = Network(
+                TypeAdapter(Architecture).validate_python(description["architecture"]),
+                TypeAdapter(Preprocessing).validate_python(description["preprocessing"]),
+                weights=False,
+            )
+        network.load_state_dict(load_file(folder / WEIGHTS))
+    except PdmlError:
+        raise
+    except (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise PdmlError(f"the model in {folder} is damaged ({cause}): copy it again") from error
+    return network.eval().requires_grad_(False), description

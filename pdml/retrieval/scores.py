@@ -1,0 +1,129 @@
+"""Who queries whom, and how well each query is answered."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from pdml.errors import PdmlError
+from pdml.models.embeddings import Embeddings
+from pdml.models.metric import Metric
+from pdml.retrieval.search import Neighbours, search, search_blocks
+
+
+@dataclass(frozen=True)
+class Task:
+    """A retrieval task over n items. A query never finds an item of its group, such as itself."""
+
+    labels: Tensor
+    """Each item's class number, (n,)."""
+    groups: Tensor
+    """Each item's group number, (n,)."""
+    queries: Tensor
+    """The numbers of the items that query."""
+    gallery: Tensor
+    """The numbers of the items that can be found."""
+
+    @classmethod
+    def leave_one_out(cls, labels: Any) -> "Task":
+        everyone = torch.arange(len(labels))
+        return cls(class_numbers(labels), everyone, everyone, everyone)
+
+    @classmethod
+    def of(cls, manifest: pd.DataFrame) -> "Task":
+        rows = torch.arange(len(manifest))
+        sequences = len(rows) + class_numbers(manifest["sequence"])
+        alone, is_query, is_gallery = (
+            torch.tensor(column.to_numpy(dtype=bool))
+            for column in (manifest["sequence"] == "", manifest["is_query"], manifest["is_gallery"])
+        )
+        groups = torch.where(alone, rows, sequences)
+        return cls(class_numbers(manifest["label"]), groups, rows[is_query], rows[is_gallery])
+
+    def matches(self) -> Tensor:
+        """R: how many items of its own class each query can find."""
+
+        def alike(keys: Tensor) -> Tensor:
+            numbers = keys.unique(return_inverse=True)[1]
+            return numbers[self.gallery].bincount(minlength=len(keys))[numbers[self.queries]]
+
+        return alike(self.labels) - alike(self.groups * len(self.labels) + self.labels)
+
+    def answerable(self) -> "Task":
+        """The task without the queries that have no match to find."""
+        queries = self.queries[self.matches() > 0]
+        if not len(queries):
+            raise PdmlError(
+                "no query has a match to find: a class needs two images that are not identical "
+                "or of one sequence, one a query and the other in the gallery"
+            )
+        return Task(self.labels, self.groups, queries, self.gallery)
+
+    def search(self, metric: Metric, items: Embeddings, k: int) -> Neighbours:
+        """Each query's neighbours, by their numbers among all the items."""
+        groups = self.groups[self.queries], self.groups[self.gallery]
+        found = search(metric, items[self.queries], items[self.gallery], k, groups)
+        return Neighbours(found.distances, self.gallery[found.indices])
+
+    def hits(self, queries: Tensor, found: Neighbours) -> Tensor:
+        """Which neighbours are of their query's class."""
+        return (
+            self.labels[found.indices] == self.labels[queries, None]
+        ) & found.distances.isfinite()
+
+
+def class_numbers(labels: Any) -> Tensor:
+    """Number labels of any kind from 0, in sorted order."""
+    labels = labels.cpu() if isinstance(labels, Tensor) else labels
+    return torch.from_numpy(np.unique(np.asarray(labels), return_inverse=True)[1])
+
+
+def query_scores(
+    metric: Metric, items: Embeddings, task: Task, depth: int = 1, map_at_1000: bool = False
+) -> pd.DataFrame:
+    """A row for each query that has a match, indexed by its item number.
+
+    `rank` is that of the first match, or infinite if it lies deeper than was searched, which is at
+    least `depth`. With R matches to find, and AP@n = (1/R) Σ_{j≤n} precision@j · hit_j:
+    `r_precision` is precision@R, `map@r` is AP@R, and `map@1000` is AP@1000.
+    """
+    if not items.levels.isfinite().all():
+        raise PdmlError("the embeddings hold NaN or infinite values")
+    task = task.answerable()
+    matches = task.matches()
+    k = max(depth, int(matches.max()), 1000 if map_at_1000 else 0)
+    groups = task.groups[task.queries], task.groups[task.gallery]
+    blocks = search_blocks(metric, items[task.queries], items[task.gallery], k, groups)
+    tables = []
+    with tqdm(desc="searching", total=len(matches), leave=False, delay=2) as progress:
+        for rows, (distances, indices) in blocks:
+            hits = task.hits(task.queries[rows], Neighbours(distances, task.gallery[indices]))
+            tables.append(_scores(hits, matches[rows], map_at_1000))
+            progress.update(len(hits))
+    return pd.concat(tables).set_axis(task.queries.tolist())
+
+
+def _scores(hits: Tensor, matches: Tensor, map_at_1000: bool) -> pd.DataFrame:
+    ranks = torch.arange(1, hits.shape[1] + 1)
+    precisions = hits * hits.cumsum(1) / ranks
+    within_r = ranks <= matches[:, None]
+    scores = {
+        "rank": torch.where(hits, ranks, torch.inf).amin(1),
+        "r_precision": (hits & within_r).sum(1) / matches,
+        "map@r": (precisions * within_r).sum(1) / matches,
+    }
+    if map_at_1000:
+        scores["map@1000"] = precisions[:, :1000].sum(1) / matches
+    return pd.DataFrame({name: values.double().numpy() for name, values in scores.items()})
+
+
+def mean_scores(scores: pd.DataFrame, ks: Any = (1,)) -> dict[str, float]:
+    """Recall@K, the share of queries with a match among the K nearest, and the other means."""
+    recalls = {f"recall@{k}": float((scores["rank"] <= k).mean()) for k in ks}
+    return recalls | {
+        name: float(mean) for name, mean in scores.drop(columns="rank").mean().items()
+    }

@@ -1,0 +1,132 @@
+"""Exact top-k search under the rectified distance, without scoring every pair.
+
+A pair's true distance costs L − 1 products with an M×M matrix, but a lower bound on it is only an
+inner product. The nearest items by the bound are scored first. Their k-th best distance then rules
+out every item whose bound exceeds it, and the few that are left are scored too.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pdml.errors import PdmlError
+from pdml.models.embeddings import Embeddings
+from pdml.models.metric import Metric
+
+_BLOCK = 2**24  # bounds held at once: queries × gallery items
+_CHUNK = 2**19  # nodes of one level scored at once: pairs × M, to stay in the CPU's cache
+_SLACK = 2e-5  # float32's error in a bound, relative to its terms
+
+
+class Neighbours(NamedTuple):
+    """Each query's nearest gallery items, nearest first. An excluded one is infinitely far."""
+
+    distances: Tensor
+    indices: Tensor
+
+
+def search(
+    metric: Metric,
+    queries: Embeddings,
+    gallery: Embeddings,
+    k: int,
+    groups: tuple[Tensor, Tensor] | None = None,
+) -> Neighbours:
+    """The min(k, m) nearest of m gallery items for each query.
+
+    Args:
+        groups: a number for each query and each gallery item. A query never finds its own group.
+    """
+    blocks = [found for _, found in search_blocks(metric, queries, gallery, k, groups)]
+    return Neighbours(*map(torch.cat, zip(*blocks, strict=True)))
+
+
+@torch.no_grad()
+def search_blocks(
+    metric: Metric,
+    queries: Embeddings,
+    gallery: Embeddings,
+    k: int,
+    groups: tuple[Tensor, Tensor] | None = None,
+) -> Iterator[tuple[slice, Neighbours]]:
+    """`search`, a block of queries at a time, so that a large k needs no n × k table."""
+    if k < 1 or not len(gallery):
+        raise PdmlError("a search needs k of at least 1 and a gallery of at least one image")
+    device = metric.mixing.device
+    gallery, k = gallery.to(device), min(k, len(gallery))
+    step = max(1, _BLOCK // max(len(gallery), gallery.levels[0].numel()))
+    for start in range(0, max(1, len(queries)), step):
+        rows = slice(start, start + step)
+        block = queries[rows].to(device)
+        bounds = lower_bounds(metric, block, gallery)
+        if groups is not None:
+            bounds.masked_fill_(groups[0][rows, None].to(device) == groups[1].to(device), torch.inf)
+        if len(metric.mixing):
+            bounds = _refine(metric, block, gallery, bounds, k)
+        distances, indices = bounds.topk(k, largest=False)
+        yield rows, Neighbours(distances.clamp_min(0).cpu(), indices.cpu())
+
+
+def lower_bounds(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
+    """Σ λ_lo δ ≤ d̂ for every pair, (n, m). With one level it is the distance itself.
+
+    p is monotone in s s′, so a query's own spreads and the range of the gallery's bound it.
+    """
+    if not len(metric.mixing):
+        lengths = queries.squares.sum(2) + gallery.squares.sum(2).T
+        return lengths.addmm_(queries.vectors, gallery.vectors.T, alpha=-2)
+    ends = [metric.reliability(queries.spreads * spreads) for spreads in gallery.spread_range]
+    weights = metric.weights(torch.minimum(*ends), 1 - torch.maximum(*ends)).flatten(1)
+    weighted = weights * queries.levels.flatten(1)
+    own = (weighted * queries.levels.flatten(1)).sum(1, keepdim=True)
+    bounds = torch.addmm(own, weights, gallery.squares.flatten(1).T)
+    return bounds.addmm_(weighted, gallery.levels.flatten(1).T, alpha=-2)
+
+
+def _refine(
+    metric: Metric, queries: Embeddings, gallery: Embeddings, bounds: Tensor, k: int
+) -> Tensor:
+    """True distances wherever the bounds cannot rule a pair out, and infinity elsewhere."""
+    distances = torch.full_like(bounds, torch.inf)
+    shortlist = bounds.topk(min(k + 10, len(gallery)), largest=False, sorted=False).indices
+    first = torch.zeros_like(bounds, dtype=torch.bool).scatter_(1, shortlist, True)
+    _score(metric, queries, gallery, first & bounds.isfinite(), distances)
+    kth = distances.gather(1, shortlist).kthvalue(k, keepdim=True).values
+    limit = (kth + _SLACK * (4 + kth)).clamp_max(torch.finfo(kth.dtype).max)
+    _score(metric, queries, gallery, (bounds <= limit) & ~first, distances)
+    return distances
+
+
+def _score(
+    metric: Metric, queries: Embeddings, gallery: Embeddings, wanted: Tensor, out: Tensor
+) -> None:
+    """Write the wanted pairs' distances into `out`."""
+    # Picking pairs out costs more than it saves for a query that wants most of the gallery.
+    dense = wanted.sum(1) > 0.7 * len(gallery)
+    if dense.any():
+        scored = all_distances(metric, queries[dense], gallery)
+        out[dense] = torch.where(wanted[dense], scored, out[dense])
+    for pairs in (wanted & ~dense[:, None]).nonzero().split(_chunk(gallery)):
+        rows, columns = pairs.unbind(1)
+        out[rows, columns] = metric.distance(queries.take(rows), gallery.take(columns))
+
+
+@torch.no_grad()
+def all_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
+    """Score every pair, in blocks. (n, m), on the metric's device."""
+    queries, gallery = queries.to(metric.mixing.device), gallery.to(metric.mixing.device)
+    distances = queries.kappa.new_empty(len(queries), len(gallery))
+    height = max(1, min(len(queries), 16))
+    width = max(1, _chunk(gallery) // height)
+    for top in range(0, len(queries), height):
+        block = queries[top : top + height, None]
+        for left in range(0, len(gallery), width):
+            scored = metric.distance(block, gallery[left : left + width])
+            distances[top : top + height, left : left + width] = scored
+    return distances
+
+
+def _chunk(gallery: Embeddings) -> int:
+    return _CHUNK * (1 if gallery.levels.is_cpu else 64) // gallery.levels.shape[-1]

@@ -1,0 +1,106 @@
+"""The device, the precision and the processes that work together."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from accelerate import PartialState
+from torch import Tensor
+from torch.distributed.nn.functional import all_gather
+from tqdm import tqdm
+
+from pdml.errors import PdmlError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where this process computes, and its place among the others. By default, alone on a CPU."""
+
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    workers: int = 0
+    rank: int = 0
+    processes: int = 1
+
+    @classmethod
+    def start(cls, device: str = "auto", workers: int | None = None) -> "Runtime":
+        """Choose CUDA, else MPS, else the CPU, and join the processes that `launch` started."""
+        several = int(os.environ.get("WORLD_SIZE", "1")) > 1
+        accelerated = torch.cuda.is_available() or (torch.mps.is_available() and not several)
+        state = PartialState(cpu=device == "cpu" or not accelerated)
+        if workers is None:
+            workers = 0 if state.device.type == "cpu" else min(8, os.cpu_count() or 1)
+        chosen = torch.empty(0, device=state.device).device  # as tensors will name it
+        return cls(chosen, workers, state.process_index, state.num_processes)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def dtype(self, precision: str) -> torch.dtype:
+        """The backbone's type in training. `auto` is 16 bits where the hardware computes in it."""
+        if precision != "auto":
+            return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return torch.bfloat16 if native else torch.float16
+        native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if native else torch.float32
+
+    def own_batches(self, count: int, batch_size: int) -> list[np.ndarray]:
+        """This process's run of the rows 0 … count − 1, in batches."""
+        rows = np.array_split(np.arange(count), self.processes)[self.rank]
+        return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+
+    def collect(self, items: list[T]) -> list[T]:
+        """Every process's items, in the order of the ranks."""
+        if self.processes == 1:
+            return items
+        lists: list[Any] = [None] * self.processes
+        dist.all_gather_object(lists, items)
+        return [item for each in lists for item in each]
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """Every process's rows. The gradients of all processes' uses flow back to their owner."""
+        return tensor if self.processes == 1 else torch.cat(all_gather(tensor))
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over the processes, in place."""
+        if self.processes > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def wait(self) -> None:
+        if self.processes > 1:
+            dist.barrier()
+
+    def progress(self, items: Iterable[T], name: str, total: int) -> Iterable[T]:
+        """A progress bar, on the first process, once the work has taken a moment."""
+        return tqdm(items, name, total, leave=False, delay=2, disable=not self.is_first)
+
+
+def launch(module: str, processes: int, machines: int = 1, address: str = "") -> bool:
+    """Run `python -m module` in several processes. False if this process should do the work.
+
+    Each machine but the first sets the variable PDML_MACHINE to its number.
+    """
+    if processes * machines == 1 or "LOCAL_RANK" in os.environ:
+        return False
+    if 0 < torch.cuda.device_count() < processes:
+        raise PdmlError(f"hardware.processes is {processes}, more than this machine's GPUs")
+    meeting = ["--standalone", "--local-addr=127.0.0.1"]
+    if machines > 1:
+        host, port = address.split(":")
+        meeting = [f"--master-addr={host}", f"--master-port={port}", f"--nnodes={machines}"]
+        meeting.append(f"--node-rank={os.environ.get('PDML_MACHINE', '0')}")
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    if subprocess.run([*launcher, *meeting, "-m", module], check=False).returncode:
+        raise PdmlError(f"a process of {module} failed; its message is above")
+    return True

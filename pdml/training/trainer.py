@@ -1,0 +1,119 @@
+"""Optimisation steps, an epoch at a time."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pdml.data.loading import Inputs, load_batches
+from pdml.data.sampler import epoch_batches, epoch_length
+from pdml.errors import PdmlError
+from pdml.params import Params
+from pdml.training.objective import Objective
+from pdml.training.optimiser import build_optimiser, rate_factor
+
+_CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the device
+
+
+class Trainer:
+    """An epoch depends only on the seed, its number and `state_dict`, so a resumed run is exact."""
+
+    def __init__(self, objective: Objective, params: Params) -> None:
+        self.params, self.runtime = params, objective.runtime
+        train, device, backbone = params.train, self.runtime.device, objective.network.backbone
+        if train.lr.backbone == 0:
+            backbone.requires_grad_(False)
+        else:
+            backbone.freeze_stages(train.frozen_stages)
+        if self.runtime.processes > 1 and device.type == "cuda" and not train.freeze_batchnorm:
+            nn.SyncBatchNorm.convert_sync_batchnorm(backbone)
+        self.objective = objective.to(device)
+        for module in backbone.modules():
+            if isinstance(module, nn.Conv2d):
+                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimiser = build_optimiser(objective, train)
+        self.scaler = torch.GradScaler(device.type, enabled=objective.dtype == torch.float16)
+        self.learning = [p for p in backbone.parameters() if p.requires_grad]
+        self.loss: nn.Module = objective
+        if self.runtime.processes > 1:  # a warm-up leaves the backbone unused
+            self.loss = DistributedDataParallel(objective, find_unused_parameters=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def run_epoch(self, epoch: int, inputs: Inputs, labels: Tensor) -> float:
+        """Train epoch 1, 2, … and give its mean loss."""
+        train, runtime = self.params.train, self.runtime
+        rng = np.random.default_rng([self.params.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**62)))
+        batches = self._batches(labels.numpy(), rng)
+        seeds = rng.integers(2**62, size=batches.shape)
+        own = slice(*(train.batch_size // runtime.processes * (runtime.rank + i) for i in (0, 1)))
+        loaded = load_batches(
+            inputs, list(batches[:, own]), runtime.device, runtime.workers, list(seeds[:, own])
+        )
+        targets = labels[batches].to(runtime.device)
+        self.set_mode(warming_up=epoch <= train.warmup_epochs)
+        losses = torch.zeros(len(batches), device=runtime.device)
+        name = f"epoch {epoch}/{train.epochs}"
+        for step, batch in enumerate(runtime.progress(loaded, name, len(batches))):
+            factor = rate_factor(train, epoch - 1 + step / len(batches))
+            losses[step] = self.step(batch, targets[step], factor)
+            if step % _CHECK_EVERY == 0:
+                self._require_finite(losses, epoch)
+        if not all(p.isfinite().all() for p in self.objective.parameters()):
+            losses[-1] = torch.nan  # the last step's damage has not reached a loss yet
+        self._require_finite(losses, epoch)
+        return losses.mean().item()
+
+    def step(self, inputs: Tensor, labels: Tensor, factor: float = 1) -> Tensor:
+        for group in self.optimiser.param_groups:
+            group["lr"] = factor * group["first_lr"]
+        loss = self.loss(inputs, labels)
+        self.scaler.scale(loss).backward()
+        if self.params.train.clip_norm:
+            self.scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.objective.parameters(), self.params.train.clip_norm)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        return loss.detach()
+
+    def set_mode(self, warming_up: bool) -> None:
+        backbone = self.objective.train().network.backbone
+        for parameter in self.learning:
+            parameter.requires_grad_(not warming_up)
+        if warming_up or not self.learning:
+            backbone.eval()
+        if self.params.train.freeze_batchnorm:
+            for module in backbone.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
+
+    def _batches(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        train = self.params.train
+        per_class = train.images_per_class if self.params.balanced else None
+        steps = epoch_length(labels, train.batch_size, per_class)
+        steps = max(steps, math.ceil(train.min_steps / train.epochs))
+        return epoch_batches(labels, steps, train.batch_size, per_class, rng)
+
+    def _parts(self) -> dict[str, Any]:
+        return {"objective": self.objective, "optimiser": self.optimiser, "scaler": self.scaler}
+
+    def _require_finite(self, losses: Tensor, epoch: int) -> None:
+        bad = (~losses.isfinite()).nonzero()
+        if len(bad):
+            cause = "A rate in train.lr is probably too high"
+            if self.objective.dtype == torch.float16:
+                cause += ", or the backbone overflows in fp16 (see train.precision)"
+            where = f"step {int(bad[0]) + 1} of epoch {epoch}"
+            raise PdmlError(
+                f"the loss stopped being finite at {where}; no model was saved.\n{cause}."
+            )
