@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from tqdm import tqdm
 
 from pdml.errors import PdmlError
-from pdml.files import atomic, digest
+from pdml.files import atomic, file_digest
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
@@ -42,6 +42,11 @@ def unpack(archive: Path, folder: Path) -> None:
             f"Cannot unpack {archive}: {error.tarinfo.name} is a special file, or points outside "
             "the archive's folder. Make an archive of plain files."
         ) from error
+    except UnicodeDecodeError as error:
+        raise PdmlError(
+            f"Cannot unpack {archive}: its file names are not UTF-8. "
+            "Unpack it yourself and set dataset.path to the folder."
+        ) from error
     except (*_DAMAGE, PdmlError, OSError, RuntimeError) as error:
         raise PdmlError(
             f"Cannot unpack {archive}: {error}. "
@@ -51,8 +56,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 def unpack_once(archive: Path, cache: Path) -> Path:
     """The folder under `cache` that holds `archive` unpacked, from an earlier call if possible."""
-    stat = archive.stat()
-    folder = cache / digest(archive.name, stat.st_size, stat.st_mtime_ns)
+    folder = cache / file_digest(archive)[:16]
     if not folder.is_dir():
         try:
             unpack(archive, folder)
@@ -67,14 +71,15 @@ def _untar(archive: Path, folder: Path) -> None:
         raise PdmlError("unpacking tar files safely needs Python 3.11.4 or later")
     with tarfile.open(archive) as tar:
         tar.extractall(folder, tqdm(tar, desc="Unpacking", unit="file"), filter="data")
-        # tarfile takes a cut between two members for the end, and skips the compressor's checksum.
-        tar.fileobj.seek(tar.offset)
-        if not any(list(iter(lambda: len(tar.fileobj.read(2**20)), 0))):
+        # Read on: tarfile stops before gzip's checksum, and takes a cut header for the end.
+        while tar.fileobj.read(2**20):
+            pass
+        if tar.fileobj.tell() < tar.offset + tarfile.BLOCKSIZE:
             raise PdmlError("it is cut short")
 
 
 def _unzip(archive: Path, folder: Path) -> None:
-    with zipfile.ZipFile(archive) as zipped:
+    with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
         for member in tqdm(zipped.infolist(), desc="Unpacking", unit="file"):
             # Some Windows tools separate folders with backslashes.
             member.filename = member.filename.replace("\\", "/")
