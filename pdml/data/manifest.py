@@ -49,7 +49,6 @@ def read_table(path: Path) -> pd.DataFrame:
         dtype=defaultdict(lambda: "str", _NUMBERS | _FLAGS),
         keep_default_na=False,
         na_values={column: [""] for column in _NUMBERS},
-        float_precision="round_trip",
         encoding_errors="surrogateescape",
     )
 

@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 COLUMNS = ["path", "label", "split", "is_query", "is_gallery", "sequence", *BOX_COLUMNS]
 DELIMITERS = ",;\t|"
 TRUE, FALSE = ["true", "yes", "1", "1.0"], ["false", "no", "0", "0.0"]
+NOTHING = ["NA", "NaN", "nan", "None", "null", "NULL", "<NA>"]
+"""How R, pandas and databases write an empty cell. A label or a path is never read that way."""
 
 
 def list_csv(path: Path, labelled: bool = True) -> pd.DataFrame:
@@ -43,7 +46,7 @@ def _read_cells(path: Path) -> pd.DataFrame:
     if not rows:
         raise PdmlError("there are no rows under the header. Add one for each image.")
     for line, cells in rows.items():
-        if any(cells[len(header) :]):
+        if len(cells) > len(header):
             raise PdmlError(
                 f"line {line} has more cells than the header. "
                 "Put quotes around a value that holds the delimiter."
@@ -55,9 +58,12 @@ def _read_cells(path: Path) -> pd.DataFrame:
         },
         index=list(rows),
     )
+    for name in table:
+        _require(~table[name].str.contains("\n"), table[name], "Keep each row on one line.")
     if unused := [name for name in header if name and not _column(name)]:
         log.warning("%s: these columns are not used: %s.", path, ", ".join(unused))
-    return table
+    optional = table.columns.difference(["path", "label"])
+    return table.assign(**table[optional].replace(NOTHING, ""))
 
 
 def _read_text(path: Path) -> str:
@@ -72,16 +78,29 @@ def _read_text(path: Path) -> str:
 def _split_at_header(text: str) -> tuple[list[str], dict[int, list[str]]]:
     """The first row with a `path` cell, and the rows under it by line number."""
     for delimiter in DELIMITERS:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in reader)
-        try:
-            if header := next((row for row in rows if "path" in map(_column, row)), None):
-                while not header[-1]:
-                    header.pop()
-                return header, {reader.line_num: r for r in rows if any(r) and r != header}
-        except csv.Error:
-            raise PdmlError(f"a quote is left open before line {reader.line_num}.") from None
+        for start, header in _rows(text, delimiter, strict=False):
+            if "path" in map(_column, header):
+                rows = _rows(text, delimiter, strict=True)
+                return header, {line: row for line, row in rows if line > start and row != header}
     raise PdmlError("no header with a `path` column was found. Start the file with: path,label")
+
+
+def _rows(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, without its trailing empty cells, and the line it starts on."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise PdmlError(f"line {line} has a stray quote. Quotes go around a whole cell.") from None
 
 
 def _column(heading: str) -> str | None:
@@ -119,9 +138,7 @@ def _paths(cells: pd.Series, folder: Path) -> list[str]:
 def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
     if "label" not in table:
         raise PdmlError("there is no `label` column. Give that name to the column of classes.")
-    labels = table["label"]
-    _require(labels != "", labels, "Give the image's class, or remove the row.")
-    _require(~labels.str.contains("\n"), labels, "Keep a label on one line, and close its quotes.")
+    _require(table["label"] != "", table["label"], "Give the image's class, or remove the row.")
     return table
 
 
@@ -159,6 +176,16 @@ def _with_boxes(table: pd.DataFrame) -> pd.DataFrame:
     for name in BOX_COLUMNS:
         fix = "Write pixels, such as 120, or leave all four cells of the box empty."
         _require(whole | (edges[name].abs() < 2**31), table[name], fix)
+    _refuse_thousands_points(table[BOX_COLUMNS])
     in_pixels = edges.max(axis="columns") > 1
     _require(whole | in_pixels, table["x_2"], "Give the box in pixels, not shares of the image.")
     return table.assign(**edges.round().astype("Int64"))
+
+
+def _refuse_thousands_points(cells: pd.DataFrame) -> None:
+    """1.024 may mean 1024, unless another cell shows that the point is a decimal one."""
+    unclear = cells.apply(lambda column: column.str.fullmatch(r"[1-9]\.\d{3}"))
+    pointed = cells.apply(lambda column: column.str.contains(".", regex=False))
+    if not (pointed & ~unclear).any(axis=None):
+        for name in cells:
+            _require(~unclear[name], cells[name], "Write whole pixels, with no thousands point.")
