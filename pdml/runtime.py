@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,15 +30,25 @@ class Runtime:
     processes: int = 1
 
     @classmethod
-    def start(cls, device: str = "auto", workers: int | None = None) -> "Runtime":
-        """Choose CUDA, else MPS, else the CPU, and join the processes that `launch` started."""
-        several = int(os.environ.get("WORLD_SIZE", "1")) > 1
-        accelerated = torch.cuda.is_available() or (torch.mps.is_available() and not several)
-        state = PartialState(cpu=device == "cpu" or not accelerated)
+    def alone(cls, device: str = "auto") -> "Runtime":
+        """One process on the named device. `auto` is CUDA, else MPS, else the CPU."""
+        if device == "auto":
+            found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+            device = next((name for name in found if found[name]), "cpu")
+        return cls(torch.empty(0, device=device).device)  # as tensors will name it
+
+    @classmethod
+    def start(cls, device: str, workers: int | None) -> "Runtime":
+        """Like `alone`, but with image loaders, and joined to the processes `launch` started."""
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available())
+            runtime = cls.alone(str(state.device))
+            runtime = replace(runtime, rank=state.process_index, processes=state.num_processes)
+        else:
+            runtime = cls.alone(device)
         if workers is None:
-            workers = 0 if state.device.type == "cpu" else min(8, os.cpu_count() or 1)
-        chosen = torch.empty(0, device=state.device).device  # as tensors will name it
-        return cls(chosen, workers, state.process_index, state.num_processes)
+            workers = 0 if runtime.device.type == "cpu" else min(8, os.cpu_count() or 1)
+        return replace(runtime, workers=workers)
 
     @property
     def is_first(self) -> bool:

@@ -53,6 +53,11 @@ def read_table(path: Path) -> pd.DataFrame:
     )
 
 
+def rows_of(manifest: pd.DataFrame, split: str) -> pd.DataFrame:
+    """One split's rows, numbered from 0."""
+    return manifest[manifest["split"] == split].reset_index(drop=True)
+
+
 def boxes(table: pd.DataFrame) -> list[Box | None]:
     """Each row's box, or None where the whole image is meant."""
     if not set(BOX_COLUMNS) <= set(table.columns):

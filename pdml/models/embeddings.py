@@ -3,11 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn.functional import normalize
+
+from pdml.files import atomic
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,14 @@ class Embeddings:
     @classmethod
     def concatenate(cls, parts: Sequence["Embeddings"]) -> "Embeddings":
         return cls(*map(torch.cat, zip(*(part.tensors().values() for part in parts), strict=True)))
+
+    @classmethod
+    def load(cls, path: Path) -> "Embeddings":
+        return cls(**load_file(path))
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as partial:
+            partial.write_bytes(save({name: t.clone() for name, t in self.tensors().items()}))
 
     @property
     def vectors(self) -> Tensor:

@@ -30,6 +30,22 @@ def embed(network: Network, inputs: Inputs, runtime: Runtime) -> Embeddings:
     return Embeddings.concatenate(_map(lambda x: network(x).to("cpu"), inputs, runtime))
 
 
+def embed_rows(network: Network, rows: pd.DataFrame, runtime: Runtime, cache: Path) -> Embeddings:
+    """`embed` for rows of a manifest, reusing a pooling backbone's features."""
+    if network.backbone.pooled:
+        return embed(network, pooled_features(network.backbone, rows, runtime, cache), runtime)
+    return embed(network, Pixels.of(rows, network.preprocessing), runtime)
+
+
+def untrained_features(
+    network: Network, weights: str | None, rows: pd.DataFrame, runtime: Runtime, cache: Path
+) -> Tensor:
+    """The pooled features (n, C) that the network's backbone gave before any training."""
+    source = Path(weights) if weights else True
+    backbone = Backbone(network.architecture.backbone, (), network.preprocessing, source)
+    return pooled_features(backbone, rows, runtime, cache)
+
+
 @torch.no_grad()
 def pooled_features(
     backbone: Backbone, manifest: pd.DataFrame, runtime: Runtime, cache: Path

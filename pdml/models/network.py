@@ -98,7 +98,9 @@ class Network(nn.Module):
         return [p.cams(z) for p, z in zip(self.projections[first:], features[first:], strict=True)]
 
     def forward(self, inputs: Tensor) -> Embeddings:
-        features = self.features(inputs)
+        return self.embed(self.features(inputs))
+
+    def embed(self, features: list[Tensor]) -> Embeddings:
         raw = self.project(features)
         spreads = [spread(cams) for cams in self.cams(features, first=1)]
         return Embeddings.from_raw(raw, torch.stack(spreads, dim=1) if spreads else raw[:, :0])

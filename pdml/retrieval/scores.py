@@ -1,5 +1,6 @@
 """Who queries whom, and how well each query is answered."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,16 +65,16 @@ class Task:
         return Task(self.labels, self.groups, queries, self.gallery)
 
     def search(self, metric: Metric, items: Embeddings, k: int) -> Neighbours:
-        """Each query's neighbours, by their numbers among all the items."""
-        groups = self.groups[self.queries], self.groups[self.gallery]
-        found = search(metric, items[self.queries], items[self.gallery], k, groups)
-        return Neighbours(found.distances, self.gallery[found.indices])
+        """Each query's neighbours, by their places in the gallery."""
+        return search(metric, items[self.queries], items[self.gallery], k, self.exclusions())
 
-    def hits(self, queries: Tensor, found: Neighbours) -> Tensor:
+    def exclusions(self) -> tuple[Tensor, Tensor]:
+        return self.groups[self.queries], self.groups[self.gallery]
+
+    def hits(self, found: Neighbours, queries: slice = slice(None)) -> Tensor:
         """Which neighbours are of their query's class."""
-        return (
-            self.labels[found.indices] == self.labels[queries, None]
-        ) & found.distances.isfinite()
+        alike = self.labels[self.gallery[found.indices]] == self.labels[self.queries[queries], None]
+        return alike & found.distances.isfinite()
 
 
 def class_numbers(labels: Any) -> Tensor:
@@ -96,12 +97,11 @@ def query_scores(
     task = task.answerable()
     matches = task.matches()
     k = max(depth, int(matches.max()), 1000 if map_at_1000 else 0)
-    groups = task.groups[task.queries], task.groups[task.gallery]
-    blocks = search_blocks(metric, items[task.queries], items[task.gallery], k, groups)
+    blocks = search_blocks(metric, items[task.queries], items[task.gallery], k, task.exclusions())
     tables = []
     with tqdm(desc="searching", total=len(matches), leave=False, delay=2) as progress:
-        for rows, (distances, indices) in blocks:
-            hits = task.hits(task.queries[rows], Neighbours(distances, task.gallery[indices]))
+        for rows, found in blocks:
+            hits = task.hits(found, rows)
             tables.append(_scores(hits, matches[rows], map_at_1000))
             progress.update(len(hits))
     return pd.concat(tables).set_axis(task.queries.tolist())
@@ -121,7 +121,7 @@ def _scores(hits: Tensor, matches: Tensor, map_at_1000: bool) -> pd.DataFrame:
     return pd.DataFrame({name: values.double().numpy() for name, values in scores.items()})
 
 
-def mean_scores(scores: pd.DataFrame, ks: Any = (1,)) -> dict[str, float]:
+def mean_scores(scores: pd.DataFrame, ks: Sequence[int] = (1,)) -> dict[str, float]:
     """Recall@K, the share of queries with a match among the K nearest, and the other means."""
     recalls = {f"recall@{k}": float((scores["rank"] <= k).mean()) for k in ks}
     return recalls | {

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from pdml.data.loading import Inputs, Pixels
+from pdml.data.manifest import rows_of
 from pdml.data.shrink import with_small_copies
 from pdml.data.transforms import Augmentation
 from pdml.files import atomic
@@ -49,7 +50,7 @@ def fit(
             all that decides the run.
     """
     torch.manual_seed(params.seed)
-    training, validation = (manifest[manifest["split"] == name] for name in ("train", "validation"))
+    training, validation = rows_of(manifest, "train"), rows_of(manifest, "validation")
     labels = class_numbers(training["label"])
     network = pretrained_network(params.model)
     trainer = Trainer(Objective(network, int(labels.max()) + 1, params, runtime), params)

@@ -1,0 +1,24 @@
+"""How the commands and the stages speak to the user."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pdml.errors import PdmlError
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Show pdml's log, and end on an error that the user can put right without a traceback."""
+    log = logging.getLogger("pdml")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        yield
+    except (PdmlError, OSError) as error:
+        # A loader process wraps its error in a traceback, which ends with the message.
+        sys.exit(f"error: {str(error).rpartition('PdmlError: ')[2].strip()}")
+    except KeyboardInterrupt:
+        sys.exit(130)

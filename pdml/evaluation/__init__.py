@@ -1,0 +1,1 @@
+"""What a trained model scores on the test set."""

@@ -1,0 +1,16 @@
+"""CSV files that people open in a spreadsheet."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from pdml.files import atomic
+
+
+def write_spreadsheet(table: pd.DataFrame, path: Path) -> None:
+    """Write a table whose text stays text: a cell that would run as a formula gets an apostrophe."""
+    safe = table.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
+    with atomic(path) as partial:
+        safe.to_csv(
+            partial, index=False, float_format="%.4g", encoding="utf-8-sig", errors="replace"
+        )

@@ -1,0 +1,35 @@
+"""Intervals and calibration."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+
+def recall_interval(right: pd.Series, labels: pd.Series) -> tuple[float, float]:
+    """Wilson's 95% interval for the share of right answers.
+
+    Queries of one class succeed and fail together, so they count as fewer independent trials: as
+    many as would give the variance that is seen between the classes.
+    """
+    share, trials = right.mean(), float(len(right))
+    residuals = (right - share).groupby(labels).sum()
+    if len(residuals) > 1 and residuals.any():
+        variance = (residuals**2).sum() / trials**2 * len(residuals) / (len(residuals) - 1)
+        trials = min(trials, share * (1 - share) / variance)
+    pull = norm.ppf(0.975) ** 2 / trials
+    middle = (share + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return max(0.0, float(middle - reach)), min(1.0, float(middle + reach))
+
+
+def reliability_bins(right: pd.Series, confidence: pd.Series) -> pd.DataFrame:
+    """The mean `confidence`, share `right` and `count` of the filled ones of ten equal bins."""
+    table = pd.DataFrame({"confidence": confidence, "right": right})
+    bins = table.groupby((confidence * 10).astype(int).clip(upper=9).to_numpy())
+    return bins.mean().assign(count=bins.size())
+
+
+def calibration_error(right: pd.Series, confidence: pd.Series) -> float:
+    """ECE: the mean gap between confidence and the share of right answers, over the bins."""
+    bins = reliability_bins(right, confidence)
+    return float(np.average((bins["confidence"] - bins["right"]).abs(), weights=bins["count"]))

@@ -1,0 +1,1 @@
+"""Why two images are as far apart as they are."""

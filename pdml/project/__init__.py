@@ -1,0 +1,1 @@
+"""A project: its params, its pipeline and its experiments."""

@@ -1,0 +1,1 @@
+"""Using a trained model: embedding, searching, explaining and exporting."""

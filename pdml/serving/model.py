@@ -1,0 +1,85 @@
+"""A trained model, as its users meet it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from pdml.data.images import read_image
+from pdml.data.loading import Pixels, Source
+from pdml.errors import PdmlError
+from pdml.explain.explanation import Explanation, Pair
+from pdml.explain.view import View
+from pdml.files import digest
+from pdml.models.embeddings import Embeddings
+from pdml.models.inference import embed
+from pdml.models.storage import load_network
+from pdml.retrieval.confidence import NEIGHBOURS, Calibration
+from pdml.retrieval.scores import class_numbers
+from pdml.retrieval.search import Neighbours, all_distances, search
+from pdml.runtime import Runtime
+
+
+def load(folder: str | Path, device: str = "auto") -> "Model":
+    """Load the folder that the pipeline writes to `data/model`. It needs no network."""
+    return Model(Path(folder), Runtime.alone(device))
+
+
+class Model:
+    """Images are paths or PIL images. Results are tensors on the CPU."""
+
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        network, description = load_network(folder)
+        self.folder, self.runtime = folder, runtime
+        self.network = network.to(runtime.device)
+        self.metric = network.graph.metric()
+        self.calibration = Calibration.stored_in(description)
+        self.identity = digest(description["weights_sha256"], description["preprocessing"])
+        """Equal for two models that embed alike."""
+
+    def embed(self, images: Source | Iterable[Source]) -> Embeddings:
+        """Embed n images: `.vectors` (n, M) at unit length, and `.kappa` (n,)."""
+        sources = [images] if isinstance(images, Source) else list(images)
+        if not sources:
+            raise PdmlError("there are no images to embed")
+        pixels = Pixels(sources, [None] * len(sources), self.network.preprocessing)
+        return embed(self.network, pixels, self.runtime)
+
+    def distance(self, items: Embeddings, others: Embeddings) -> Tensor:
+        """The distance of every pair, (n, m)."""
+        self._require_own(items, others)
+        return all_distances(self.metric, items, others).cpu()
+
+    def search(self, items: Embeddings, gallery: Embeddings, k: int = 5) -> Neighbours:
+        """The exact nearest gallery items: (distances, indices), (n, min(k, m)), nearest first."""
+        self._require_own(items, gallery)
+        return search(self.metric, items, gallery, k)
+
+    def confidence(self, items: Embeddings, gallery: Embeddings, labels: Any = None) -> Tensor:
+        """The probability that each item's top match is of its class, (n,).
+
+        The gallery's labels (m,) make it much sharper. A stored gallery brings its own.
+        """
+        if self.calibration is None:
+            raise PdmlError("this model has no confidence: it had too few validation images")
+        labels = getattr(gallery, "labels", None) if labels is None else labels
+        if labels is not None and len(labels) != len(gallery):
+            raise PdmlError(f"there are {len(labels)} labels for {len(gallery)} gallery images")
+        classes = None if labels is None else class_numbers(labels)
+        found = self.search(items, gallery, NEIGHBOURS)
+        return self.calibration(items.kappa, found, gallery, classes)
+
+    def explain(self, a: Source, b: Source) -> Explanation:
+        """Take two images' `.distance` apart into `.contributions` (L, M), with maps."""
+        pixels = (self.network.preprocessing(read_image(image)) for image in (a, b))
+        return Pair(self.metric, *(View(self.network, each) for each in pixels)).explain()
+
+    def _require_own(self, *sets: Embeddings) -> None:
+        for items in sets:
+            if not isinstance(items, Embeddings):
+                raise PdmlError("expected what model.embed or pdml.load_gallery returns")
+            maker = getattr(items, "model", self)
+            shape = (len(self.network.projections), self.network.architecture.embedding_size)
+            if maker.identity != self.identity or items.levels.shape[1:] != shape:
+                raise PdmlError("these embeddings were made by another model")

@@ -1,0 +1,30 @@
+"""Train the network, going on from an interrupted run of the same params, data and code."""
+
+from pdml.data.manifest import read_table, write_table
+from pdml.models.storage import save_network
+from pdml.runtime import Runtime, launch
+from pdml.training.fit import fit
+from stages import paths
+from stages.harness import stage
+
+
+def main() -> None:
+    with stage("train") as run:
+        params, hardware = run.params, run.params.hardware
+        if launch("stages.train", hardware.processes, hardware.machines, hardware.address):
+            return
+        runtime = Runtime.start(hardware.device, hardware.workers)
+        progress = paths.CACHE / "progress" / f"{run.fingerprint()}.pt"
+        network, history = fit(read_table(paths.MANIFEST), params, runtime, paths.CACHE, progress)
+        if not runtime.is_first:
+            return
+        recipe = params.model_dump(
+            include=set(run.definition["params"]), exclude={"model": {"weights"}}
+        )
+        save_network(network, paths.CHECKPOINT, params=recipe)
+        write_table(history, paths.HISTORY)
+    progress.unlink()
+
+
+if __name__ == "__main__":
+    main()
