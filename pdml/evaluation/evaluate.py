@@ -73,7 +73,7 @@ def evaluate(
     if "hidden" in test:
         correlation = test["hidden"].corr(pd.Series(items.kappa.numpy()), method="spearman")
         facts["kappa_hidden_correlation"] = None if pd.isna(correlation) else float(correlation)
-    return Evaluation(metrics, facts, queries, _classes(queries, test["label"]))
+    return Evaluation(metrics, facts, queries, class_table(queries, test["label"]))
 
 
 def _queries(
@@ -122,7 +122,8 @@ def _ablations(metric: Metric, items: Embeddings) -> dict[str, tuple[Metric, Emb
     }
 
 
-def _classes(queries: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
+def class_table(queries: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
+    """A row for each class of the queries, worst first. `labels` are the whole test set's."""
     table = queries.assign(label=labels, found=labels.to_numpy()[queries["neighbour_1"]])
     mistakes = table[~table["right"]].groupby("label")["found"]
     groups = table.groupby("label")

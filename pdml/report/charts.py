@@ -1,0 +1,126 @@
+"""Charts of training, retrieval, confidence and faithfulness."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from pdml.evaluation.statistics import calibration_error, reliability_bins
+from pdml.report import style
+from pdml.report.style import BLUE, GREY, MUTED, ORANGE, legend, literal, restrain
+
+
+def training_figure(history: pd.DataFrame) -> Figure:
+    """The loss and the validation scores by epoch, with the kept epoch marked."""
+    validated, kept = "map@r" in history, history["epoch"][history["kept"].idxmax()]
+    why = "it has the best validation MAP@R" if validated else "there is no validation set"
+    caption = f"Epoch {kept} is kept (dashed): {why}. Epoch 0 is before the first step."
+    figure, panels = _chart("Training", caption, 2 if validated else 1)
+    marker = "o" if len(history) <= 30 else ""
+    loss = restrain(panels[0], "Epoch", "Training loss")
+    loss.plot(history["epoch"], history["loss"], color=MUTED, marker=marker, ms=4)
+    if history["loss"].isna().all():
+        loss.text(0.6, 0.5, "Not trained", transform=loss.transAxes, **literal(9, MUTED))
+        loss.set_yticks([])
+    if validated:
+        scores = restrain(panels[1], "Epoch", "Validation score")
+        for name, label, color in [("recall@1", "Recall@1", BLUE), ("map@r", "MAP@R", ORANGE)]:
+            scores.plot(history["epoch"], history[name], c=color, marker=marker, ms=4, label=label)
+        scores.yaxis.set_major_formatter(PercentFormatter(1))
+        legend(scores)
+    last = max(1, history["epoch"].max())
+    for axes in panels:
+        axes.axvline(kept, color=GREY, linestyle="--", zorder=1)
+        axes.set_xlim(-0.05 * last, 1.05 * last)
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    return figure
+
+
+def recall_figure(metrics: Mapping[str, Any]) -> Figure:
+    """Recall@K of the trained model beside the untrained backbone's."""
+    ks = sorted(int(k) for name in metrics if (k := name.removeprefix("recall@")).isdigit())
+    caption = "The share of test queries with an image of their class among the K nearest."
+    figure, (axes,) = _chart("Recall@K", caption)
+    sides = [(-0.2, "untrained_", "Untrained backbone", GREY), (0.2, "", "Trained", BLUE)]
+    for shift, prefix, label, color in sides:
+        values = np.array([metrics.get(f"{prefix}recall@{k}") for k in ks], dtype=float)
+        bars = axes.bar(np.arange(len(ks)) + shift, values, 0.38, color=color, label=label)
+        axes.bar_label(bars, fmt="{:.1%}", padding=2, **literal(min(8.5, 55 / len(ks))))
+    axes.set_xticks(range(len(ks)), map(str, ks))
+    axes.set_ylim(0, 1.08)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    legend(restrain(axes, "K", "Recall"))
+    return figure
+
+
+def risk_coverage_figure(queries: pd.DataFrame) -> Figure:
+    """The error rate when only the surest queries are answered, by each signal of sureness."""
+    caption = "Answer only the surest queries, and fewer answers are wrong. Lower is better."
+    figure, (axes,) = _chart("Risk against coverage", caption)
+    signals = [
+        ("κ (image alone)", queries["kappa"], GREY, ":"),
+        ("Top similarity", -queries["distance_1"], ORANGE, "--"),
+        ("Confidence", queries["confidence"], BLUE, "-"),
+    ]
+    answered = np.arange(1, len(queries) + 1)
+    for label, sureness, color, dashes in signals:
+        if sureness.notna().any():
+            wrong = ~queries["right"].to_numpy()[np.argsort(-sureness.to_numpy(), kind="stable")]
+            risk = wrong.cumsum() / answered
+            shown = answered >= len(queries) / 50  # the first few answers are mostly noise
+            coverage = answered[shown] / len(queries)
+            axes.plot(coverage, risk[shown], dashes, color=color, label=label, lw=2, clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, max(0.01, axes.get_ylim()[1])))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(PercentFormatter(1))
+    legend(restrain(axes, "Queries answered, surest first", "Wrong top matches among them"))
+    return figure
+
+
+def reliability_figure(queries: pd.DataFrame) -> Figure:
+    """The share of right top matches against the confidence that was stated for them."""
+    outcomes = queries["right"], queries["confidence"]
+    bins, error = reliability_bins(*outcomes), calibration_error(*outcomes)
+    caption = (
+        f"Above the diagonal it is too modest, below it too sure. Mean gap (ECE): {error:.1%}."
+    )
+    figure, (axes,) = _chart("Can the confidence be trusted?", caption)
+    axes.plot([0, 1], [0, 1], "--", color=GREY, label="Perfect")
+    areas = 20 + 160 * bins["count"] / bins["count"].max()
+    label = "Queries of similar confidence, and how many"
+    axes.scatter(bins["confidence"], bins["right"], areas, BLUE, label=label, zorder=3)
+    for x, y, count in bins[["confidence", "right", "count"]].itertuples(index=False):
+        offset = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center"}
+        axes.annotate(f"{count:,}", (x, y), **offset, **literal(8, MUTED))
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.04, 1.14), yticks=np.linspace(0, 1, 6))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(PercentFormatter(1))
+    legend(restrain(axes, "Stated confidence", "Top matches that are right"))
+    return figure
+
+
+def faithfulness_figure(hiding: Mapping[str, Any]) -> Figure:
+    """The distance as an image is hidden in the order of its map, and in the control orders."""
+    caption = "Hiding what the “where they differ” map marks should give the lowest curve."
+    figure, (axes,) = _chart("Do the maps tell the truth?", caption)
+    orders = [
+        ("map", "The map's order", BLUE, "o-"),
+        ("random", "Random order", GREY, "s:"),
+        ("centre", "Centre first", ORANGE, "^--"),
+    ]
+    for name, label, color, look in orders:
+        axes.plot(hiding["hidden_shares"], hiding["distance"][name], look, c=color, label=label)
+    axes.set_xticks(hiding["hidden_shares"])
+    axes.xaxis.set_major_formatter("{x:.1%}")
+    legend(restrain(axes, "Share of one image hidden", "Mean distance of non-matching pairs"))
+    return figure
+
+
+def _chart(title: str, caption: str, panels: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = style.titled(7.2, 4.4, title, caption)
+    room = {"left": 0.125, "right": 0.96, "bottom": 0.135, "top": 0.75, "wspace": 0.38}
+    return figure, list(figure.subplots(1, panels, squeeze=False, gridspec_kw=room)[0])

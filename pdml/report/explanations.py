@@ -1,0 +1,108 @@
+"""Why a pair of images lies as far apart as it does, and the same for a query's two pairs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from pdml.explain.explanation import Explanation
+from pdml.report.overlays import DIFFERENCE, FEATURE, draw_key, overlays, photograph
+from pdml.report.sheet import Sheet, fit
+from pdml.report.style import BLUE, FAINT, HEADER, MARGIN, MUTED, ORANGE, legend, restrain
+
+_WIDTH, _TOP, _BAND = 11.0, 2.65, 4.0  # inches: the figure, its row of photographs, a pair's maps
+_SIDE, _STEP = 1.3, 1.36
+_COLUMNS = 0.55, 2.35, 6.68  # where the difference maps, alike nodes and different nodes begin
+_CAPTION = (
+    "The model compares two images on many learned features, called nodes. "
+    "The distance is a weighted sum of their differences."
+)
+
+
+def pair_figure(explanation: Explanation, names: tuple[str, str]) -> Figure:
+    """Two images, where they differ, and the nodes in which they are most and least alike."""
+    title = f"Why these images are {explanation.distance:.3f} apart"
+    sheet = _sheet(title, {"This pair": explanation}, ["First", "Second"], names)
+    maps = overlays(explanation.images, explanation.maps, DIFFERENCE)
+    _band(sheet, HEADER + _TOP, explanation, ("First", "Second"), maps)
+    return sheet.figure
+
+
+def triplet_figure(match: Explanation, non_match: Explanation, names: Sequence[str]) -> Figure:
+    """A query against an image of its class and one of another. `names` has one for each image."""
+    right = match.distance <= non_match.distance
+    title = "Why the match is nearer" if right else "A mistake: why the non-match is nearer"
+    pairs = {"Query and match": match, "Query and non-match": non_match}
+    sheet = _sheet(title, pairs, ["Query", "Match", "Non-match"], names)
+    images = torch.cat([match.images, non_match.images])
+    maps = overlays(images, torch.cat([match.maps, non_match.maps]), DIFFERENCE)
+    _band(sheet, HEADER + _TOP, match, ("Query", "Match"), maps[:2])
+    _band(sheet, HEADER + _TOP + _BAND, non_match, ("Query", "Non-match"), maps[2:])
+    return sheet.figure
+
+
+def _sheet(
+    title: str, pairs: Mapping[str, Explanation], roles: Sequence[str], names: Sequence[str]
+) -> Sheet:
+    """A sheet with the photographs, the nodes' distribution and the keys, and room for the maps."""
+    bottom = HEADER + _TOP + _BAND * len(pairs)
+    sheet = Sheet(_WIDTH, bottom + 0.4, title, _CAPTION)
+    first, *others = pairs.values()
+    images = [*first.images, *(pair.images[1] for pair in others)]
+    for place, (role, name, image) in enumerate(zip(roles, names, images, strict=True)):
+        x = MARGIN + 1.95 * place
+        sheet.text(x, HEADER, role, 10, weight="bold")
+        sheet.picture(x, HEADER + 0.24, 1.8, photograph(image))
+        sheet.text(x, HEADER + 2.11, fit(name, 1.8))
+    x = _COLUMNS[2]
+    sheet.text(x, HEADER, "How much the nodes differ", 10, weight="bold")
+    _distribution(sheet.chart(x + 0.2, HEADER + 0.5, 3.8, 1.5), pairs)
+    draw_key(sheet, _COLUMNS[0], bottom + 0.03, DIFFERENCE)
+    draw_key(sheet, _COLUMNS[2], bottom + 0.03, FEATURE)
+    return sheet
+
+
+def _distribution(axes: Axes, pairs: Mapping[str, Explanation]) -> None:
+    top = max(1e-6, *(pair.differences.max().item() for pair in pairs.values())) * 1.01
+    edges = np.geomspace(top / 1e5, top, 26)
+    for (label, pair), color in zip(pairs.items(), [BLUE, ORANGE], strict=False):
+        counts = np.histogram(pair.differences.numpy().clip(edges[0] * 1.01), edges)[0]
+        axes.stairs(counts, edges, color=color, fill=True, alpha=0.15)
+        axes.stairs(counts, edges, color=color, lw=1.5, label=label)
+    axes.set_xscale("log")
+    axes.minorticks_off()
+    legend(restrain(axes, "← alike        a node's difference        different →", "Nodes"))
+
+
+def _band(
+    sheet: Sheet, y: float, pair: Explanation, roles: tuple[str, str], maps: list[Image.Image]
+) -> None:
+    """A row for each image of the pair, and a column for each map."""
+
+    def column(x: float, pictures: list[Image.Image], caption: str) -> None:
+        for row, picture in enumerate(pictures):
+            sheet.picture(x, y + 0.85 + _STEP * row, _SIDE, picture)
+        sheet.text(x, y + 0.86 + 2 * _STEP, caption, color=MUTED)
+
+    sheet.box(MARGIN, y, _WIDTH - 2 * MARGIN, 0.3, color=FAINT, lw=0)
+    heading = f"{roles[0]} and {roles[1].lower()}: distance {pair.distance:.3f}"
+    sheet.text(MARGIN + 0.1, y + 0.16, heading, 10, weight="bold", va="center")
+    for row, role in enumerate(roles):
+        sheet.text(MARGIN, y + 0.85 + _STEP * row + _SIDE / 2, role, 9, va="center", rotation=90)
+    headings = [
+        ("Where they differ", "All nodes together"),
+        ("Most alike", "Reliable nodes that both images show strongly and equally"),
+        ("Most different", "Reliable nodes on which the images disagree most"),
+    ]
+    for x, (heading, meaning) in zip(_COLUMNS, headings, strict=True):
+        sheet.text(x, y + 0.42, heading, 9.5, weight="bold")
+        sheet.text(x, y + 0.62, meaning, 8.5, MUTED)
+    column(_COLUMNS[0], maps, "")
+    for x, nodes in zip(_COLUMNS[1:], [pair.alike, pair.different], strict=True):
+        for place, node in enumerate(nodes[:3]):
+            share = node.contribution / max(pair.distance, 1e-12)
+            caption = f"node {node.index}\n{share:.1%} of the distance"
+            column(x + _STEP * place, overlays(pair.images, node.maps, FEATURE), caption)

@@ -1,0 +1,32 @@
+"""Draw the figures, gather them in one page, and say how the run went."""
+
+import pandas as pd
+
+from pdml.data.manifest import read_table, rows_of
+from pdml.explain.attribute import load_triplets
+from pdml.files import read_json
+from pdml.report.figures import write_figures
+from pdml.report.page import write_page
+from pdml.report.results import Results
+from stages import paths
+from stages.harness import stage
+
+FIGURES, PAGE = paths.REPORTS / "figures", paths.REPORTS / "index.html"
+
+with stage("plot") as run:
+    results = Results(
+        params=run.params.model_dump(exclude={"check", "hardware"}),
+        audit=read_json(paths.AUDIT),
+        history=pd.read_csv(paths.HISTORY),
+        metrics=read_json(paths.METRICS),
+        facts=read_json(paths.EVALUATION),
+        test=rows_of(read_table(paths.MANIFEST), "test"),
+        queries=pd.read_csv(paths.QUERIES, index_col="row"),
+        triplets=load_triplets(paths.EXPLANATIONS),
+        faithfulness=read_json(paths.ATTRIBUTION),
+    )
+    write_page(results, write_figures(results, FIGURES), PAGE)
+    print(results.summary())
+    print(
+        f"Open {PAGE} for the report. The figures are in {FIGURES}, the numbers in {paths.METRICS}."
+    )
