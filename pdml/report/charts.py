@@ -94,8 +94,7 @@ def reliability_figure(queries: pd.DataFrame) -> Figure:
     label = "Queries of similar confidence, and how many"
     axes.scatter(bins["confidence"], bins["right"], areas, BLUE, label=label, zorder=3)
     for x, y, count in bins[["confidence", "right", "count"]].itertuples(index=False):
-        offset = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center"}
-        axes.annotate(f"{count:,}", (x, y), **offset, **literal(8, MUTED))
+        axes.text(x, y + 0.055, f"{count:,}", ha="center", **literal(8, MUTED))
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.04, 1.14), yticks=np.linspace(0, 1, 6))
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(PercentFormatter(1))

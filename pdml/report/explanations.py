@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
+from pdml.explain.attribute import Triplet
 from pdml.explain.explanation import Explanation
 from pdml.report.overlays import DIFFERENCE, FEATURE, draw_key, overlays, photograph
 from pdml.report.sheet import Sheet, fit
@@ -31,12 +32,12 @@ def pair_figure(explanation: Explanation, names: tuple[str, str]) -> Figure:
     return sheet.figure
 
 
-def triplet_figure(match: Explanation, non_match: Explanation, names: Sequence[str]) -> Figure:
+def triplet_figure(triplet: Triplet, names: Sequence[str]) -> Figure:
     """A query against an image of its class and one of another. `names` has one for each image."""
-    right = match.distance <= non_match.distance
+    match, non_match, right = triplet.match, triplet.non_match, triplet.kind == "match"
     title = "Why the match is nearer" if right else "A mistake: why the non-match is nearer"
     pairs = {"Query and match": match, "Query and non-match": non_match}
-    sheet = _sheet(title, pairs, ["Query", "Match", "Non-match"], names)
+    sheet = _sheet(title, pairs, ["Query", "Match: same class", "Non-match: other class"], names)
     images = torch.cat([match.images, non_match.images])
     maps = overlays(images, torch.cat([match.maps, non_match.maps]), DIFFERENCE)
     _band(sheet, HEADER + _TOP, match, ("Query", "Match"), maps[:2])

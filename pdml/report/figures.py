@@ -36,7 +36,7 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
 def example_names(results: Results) -> list[str]:
     """The name of each triplet's figure."""
     seen: Counter[str] = Counter()
-    names = []
+    names: list[str] = []
     for triplet in results.triplets:
         seen[triplet.kind] += 1
         names.append(f"attribution_{triplet.kind}_{seen[triplet.kind]}" if names else "attribution")
@@ -54,7 +54,7 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
     yield "faithfulness", charts.faithfulness_figure(results.faithfulness["hiding"])
     for name, triplet in zip(example_names(results), results.triplets, strict=True):
         labels = [results.label(row) for row in triplet.rows]
-        yield name, triplet_figure(triplet.match, triplet.non_match, labels)
+        yield name, triplet_figure(triplet, labels)
     for triplet in results.triplets[:1]:
         if node := triplet.non_match.unreliable:
             labels = [results.label(row) for row in triplet.rows[::2]]
@@ -67,12 +67,12 @@ def _retrieval(results: Results) -> Figure:
     right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
     chosen = _spread(right, _QUERIES - min(1, len(wrong)))
     chosen += _spread(wrong, _QUERIES - len(chosen))
-    caption = "Right answers, from sure to unsure" if len(right) else "No top match was right"
+    caption = "Right answers, sure to unsure" if len(right) else "No top match was right"
     if len(right) and len(wrong):
         caption += ", then a typical mistake"
     caption += ". ✓ marks the query's class."
     if results.calibrated:
-        caption += " The confidence is in match 1."
+        caption += " Confidence is the chance that match 1 is right."
     return matches_figure([_row(results, row) for row in chosen], caption)
 
 
@@ -91,7 +91,7 @@ def _row(results: Results, row: int) -> Row:
         if found >= 0:
             caption = f"distance {distance:.2f}\n{results.label(found)}"
             matches.append(Tile(results.image(found), caption, labels[found] == labels[row]))
-    sureness = f"confidence {query['confidence']:.0%}\n" if results.calibrated else ""
+    sureness = f"confidence {query['confidence']:.1%}\n" if results.calibrated else ""
     return Row(Tile(results.image(row), sureness + results.label(row)), matches)
 
 

@@ -48,8 +48,10 @@ def _tree(sheet: Sheet, node: Node, images: Tensor, x: float, y: float, room: fl
         arrow = {"arrowstyle": "-|>", "color": GREY, "lw": 1.2 + 4 * weight}
         sheet.axes.annotate("", end, start, arrowprops=arrow)
         middle = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
-        label = {"ha": "center", "va": "center", "bbox": {"color": "white", "pad": 2}}
-        sheet.text(*middle, f"weight {weight:.1%}", size=8.5, color=MUTED, **label)
+        label = {"color": "white", "pad": 2}
+        sheet.text(
+            *middle, f"weight {weight:.1%}", 8.5, MUTED, ha="center", va="center", bbox=label
+        )
         _tree(sheet, lower, images, below, y + _LEVEL, share)
 
 

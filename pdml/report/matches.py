@@ -33,7 +33,8 @@ def matches_figure(
     """Each query beside its matches. Right and wrong ones get a sign as well as a colour."""
     heights = [_height([row.query, *row.matches]) for row in rows]
     columns = max((len(row.matches) for row in rows), default=0)
-    width, y = 2 * MARGIN + _SIDE + _GAP + max(columns, 4) * _STEP, HEADER + 0.25
+    width = 2 * MARGIN + max(_SIDE + _GAP + columns * _STEP, 0.07 * len(caption), 6.6)
+    y = HEADER + 0.25
     sheet = Sheet(width, y + sum(heights), "Queries and their nearest images", caption)
     places = [MARGIN, *(MARGIN + _GAP + _STEP * rank for rank in range(1, columns + 1))]
     for rank, x in enumerate(places):

@@ -22,14 +22,15 @@ def photograph(pixels: Tensor) -> Image.Image:
 
 def overlays(images: Tensor, maps: Tensor, palette: Palette) -> list[Image.Image]:
     """Images (n, 3, S, S) in grey under their maps (n, S, S), which share one scale."""
-    values = (maps / maps.abs().max().clamp_min(1e-12)).numpy()[..., None]
+    full = max(np.quantile(maps.abs(), 0.995), 1e-12)  # so that one spike does not fade the rest
+    values = (maps.numpy()[..., None] / full).clip(-1, 1)
     grey = 0.25 + 0.75 * images.mean(1).numpy()[..., None]
     color = np.where(values > 0, *map(to_rgb, palette))
-    painted = grey + 0.85 * np.abs(values) * (color - grey)
+    painted = grey + 0.8 * np.abs(values) * (color - grey)
     return [Image.fromarray((one.clip(0, 1) * 255).astype(np.uint8)) for one in painted]
 
 
 def draw_key(sheet: Sheet, x: float, y: float, palette: Palette) -> None:
     for place, (color, meaning) in enumerate(palette.items()):
-        sheet.box(x + 2.1 * place, y, 0.22, 0.13, color=color, alpha=0.85, lw=0)
+        sheet.box(x + 2.1 * place, y, 0.22, 0.13, color=color, alpha=0.8, lw=0)
         sheet.text(x + 2.1 * place + 0.29, y + 0.07, meaning, 8.5, MUTED, va="center")

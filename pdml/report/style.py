@@ -30,7 +30,7 @@ def literal(size: float, color: str = INK) -> dict[str, Any]:
 
 def titled(width: float, height: float, title: str, caption: str) -> Figure:
     """An empty figure, in inches, with a title and a caption of one line."""
-    figure = Figure((width, height), dpi=130, facecolor="white", layout="none")
+    figure = Figure((width, height), dpi=130, facecolor="white")
     figure.text(MARGIN / width, 1 - 0.38 / height, title, weight="bold", **literal(12.5))
     figure.text(MARGIN / width, 1 - 0.63 / height, caption, **literal(9, MUTED))
     return figure
