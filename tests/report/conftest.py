@@ -1,0 +1,119 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from pdml.explain.attribute import Triplet
+from pdml.explain.explanation import Explanation, Node
+from pdml.params import load_params
+from pdml.report.results import Results
+
+LABELS = [r"$\oops_{$ 5", "<script>alert(1)</script>", "=" + "W" * 300 + "雀\udcff"]
+
+
+def node(level, traced=False):
+    below = [(0.3, node(level - 1, True)) for _ in range(2)] if traced and level else []
+    return Node(level, 7, 0.01, 0.5, 0.005, torch.linspace(-1, 1, 128).reshape(2, 8, 8), below)
+
+
+def explanation(levels):
+    differences = torch.linspace(0, 0.1, levels * 4).reshape(levels, 4)
+    return Explanation(
+        distance=differences.sum().item() / levels,
+        contributions=differences / levels,
+        differences=differences,
+        weights=torch.ones(levels, 4) / levels,
+        reliabilities=torch.ones(levels, 4),
+        images=torch.full((2, 3, 8, 8), 0.5),
+        maps=node(0).maps,
+        alike=[node(levels - 1)],
+        different=[node(levels - 1)],
+        unreliable=node(levels - 1, traced=True) if levels > 1 else None,
+    )
+
+
+@pytest.fixture(scope="session")
+def results(tmp_path_factory):
+    """Six images in three classes with awkward names. The last class is always mistaken."""
+    folder = tmp_path_factory.mktemp("images")
+    files = [folder / f"<img src=x> $_{row}$.png" for row in range(6)]
+    for row, file in enumerate(files):
+        Image.new("RGB", (40, 20), (40 * row, 120, 200)).save(file)
+    params = load_params(Path(__file__).parents[2] / "params.yaml").model_dump()
+    params["dataset"] |= {"name": "toybirds", "path": "</div><script>"}
+    scores = ["recall@1", "recall@2", "map@r"]
+    trust = [
+        f"{kind}confidence_{name}"
+        for kind in ["", "unlabelled_"]
+        for name in ["auroc", "ece", "if_absent"]
+    ]
+    sizes = ["smallest_class", "median_class", "largest_class"]
+    counts = {"images": 6, "classes": 3, "one_image_classes": 0, **dict.fromkeys(sizes, 2)}
+    lead = {"mean": 0.1, "low": -0.1, "high": 0.3}
+    return Results(
+        params=params,
+        audit={"splits": {"test": counts}, "held_out": "classes", "notes": [LABELS[1]]},
+        history=pd.DataFrame(
+            {"epoch": [0, 1], "loss": [np.nan, 2], "recall@1": 0.5, "map@r": 0.4, "kept": [0, 1]}
+        ),
+        metrics={
+            **dict.fromkeys(scores, 4 / 6),
+            **{f"untrained_{name}": 0.25 for name in scores},
+            **dict.fromkeys([*trust, "r_auroc", "similarity_auroc", "nmi", "map@1000"], 0.75),
+            **{"recall@1_low": 0.301, "recall@1_high": 0.902, "level1_recall@1": 0.123},
+            "held_out": 1,
+        },
+        facts={"test_set": "abc", "queries": 6, "gallery": 6},
+        test=pd.DataFrame({"path": map(str, files), "label": sorted(LABELS * 2)}),
+        queries=pd.DataFrame(
+            {
+                "kappa": [60.0, 50, 40, 30, 20, 10],
+                "right": [True] * 4 + [False] * 2,
+                "confidence": [1, 0.9, 0.8, 0.4, 0.7, 0.1],
+                "neighbour_1": [1, 0, 3, 2, 0, 0],
+                "distance_1": np.linspace(0.1, 0.6, 6),
+                "neighbour_2": [-1, 2, 0, 0, 5, 4],
+                "distance_2": [np.inf, 1, 1, 1, 1, 1],
+                "map@r": [1, 1, 1, 1, 0, 0],
+            }
+        ),
+        triplets=[
+            Triplet("match", (0, 1, 2), explanation(3), explanation(3)),
+            Triplet("mistake", (4, 5, 0), explanation(3), explanation(3)),
+        ],
+        faithfulness={
+            "pairs": 4,
+            "reliability": {"least": 0.2, "greatest": 0.8},
+            "hiding": {
+                "hidden_shares": [0, 0.5],
+                "distance": {"map": [1, 0.5], "random": [1, 0.8], "centre": [1, 0.9]},
+                "lead_over_random": lead,
+                "lead_over_centre": lead,
+            },
+        },
+    )
+
+
+@pytest.fixture(scope="session")
+def bare(results):
+    """A single-level model with no training, validation or confidence, which is never wrong."""
+    undefined = [
+        name
+        for name in results.metrics
+        if any(part in name for part in ["confidence", "auroc", "nmi", "map@1000"])
+    ]
+    return replace(
+        results,
+        params=results.params
+        | {"dataset": {"name": "custom"}, "model": {"backbone": "b", "levels": 1}},
+        history=pd.DataFrame({"epoch": [0], "loss": [np.nan], "kept": [1]}),
+        metrics=results.metrics | dict.fromkeys(undefined) | {"held_out": 0},
+        queries=results.queries.assign(
+            confidence=np.nan, right=True, neighbour_1=[1, 0, 3, 2, 5, 4]
+        ),
+        triplets=[Triplet("match", (0, 1, 2), explanation(1), explanation(1))],
+    )
