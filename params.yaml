@@ -11,8 +11,8 @@ dataset:
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
 toybirds:
-  species: 120
-  images: 24  # of each species
+  species: 300
+  images: 10  # of each species
 
 model:
   backbone: resnet18.tv_in1k  # a timm name, or googlenet
@@ -55,8 +55,8 @@ augment:
   flip: true
 
 train:
-  epochs: 6
-  min_steps: 150  # short epochs are lengthened to reach this many steps in all
+  epochs: 4
+  min_steps: 120  # short epochs are lengthened to reach this many steps in all
   batch_size: 64  # over all processes together
   balanced_batches: false  # always on for margin and multi_similarity, which need pairs
   images_per_class: 4  # in a balanced batch
@@ -93,8 +93,8 @@ attribute:
 
 check:  # for `pdml check`
   floors:
-    recall@1: 0.6
-  tolerance: 0.02  # the most that a metric with a floor may drop against a revision
+    recall@1: 0.85
+  tolerance: 0.02  # how far recall@1, map@r and the metrics above may drop against a revision
 
 hardware:  # a change here reruns nothing
   device: auto  # auto (CUDA, else MPS, else CPU) | cpu

@@ -210,6 +210,9 @@ class Params(Section):
             "train.batch_size must be a multiple of hardware.processes x hardware.machines": (
                 train.batch_size % (self.hardware.processes * self.hardware.machines) != 0
             ),
+            "check.floors takes metrics for which higher is better": any(
+                name.endswith(("_ece", "_if_absent")) for name in self.check.floors
+            ),
             "train.milestones is not used by the cosine schedule: empty it, or set train.schedule "
             "to step": train.schedule == "cosine" and bool(train.milestones),
         }

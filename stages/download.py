@@ -14,7 +14,7 @@ from stages.harness import stage
 with stage("download") as run:
     dataset, toybirds, weights = run.params.dataset, run.params.toybirds, run.params.model.weights
     source = Path(dataset.path)
-    keep_out_of_git(source)
+    keep_out_of_git(source, Path.cwd())
     paths.SOURCE.mkdir(parents=True, exist_ok=True)
     if dataset.name == "toybirds":
         listing = draw_toybirds(paths.SOURCE, toybirds.species, toybirds.images, dataset.seed)

@@ -22,7 +22,11 @@ class Facts(NamedTuple):
     height: int
 
 
-def verify_images(listing: pd.DataFrame, skip_unreadable: bool) -> tuple[pd.DataFrame, list[str]]:
+def verify_images(
+    listing: pd.DataFrame,
+    skip_unreadable: bool,
+    way_to_skip: str = "set dataset.skip_unreadable to true",
+) -> tuple[pd.DataFrame, list[str]]:
     """The usable rows with `sha256`, `width` and `height`, and what is wrong with each other."""
     paths = listing["path"].unique().tolist()
     threads = min(MAX_THREADS, os.cpu_count() or 1)
@@ -36,7 +40,7 @@ def verify_images(listing: pd.DataFrame, skip_unreadable: bool) -> tuple[pd.Data
     if problems and not skip_unreadable:
         raise PdmlError(
             f"{len(problems)} of {len(listing)} images cannot be used. Repair or remove them, "
-            "or set dataset.skip_unreadable to true.\n  " + "\n  ".join(problems)
+            f"or {way_to_skip}.\n  " + "\n  ".join(problems)
         )
     facts = [result for result in results if isinstance(result, Facts)]
     if not facts:

@@ -11,11 +11,11 @@ from pdml.errors import PdmlError
 
 
 def link(name: Path, target: Path | None) -> None:
-    """Make `name` lead to `target`, or be an empty file, since DVC cannot depend on nothing."""
+    """Make `name` lead to `target`, or stand in for it, since DVC cannot depend on nothing."""
     name.parent.mkdir(parents=True, exist_ok=True)
     name.unlink(missing_ok=True)
     if target is None:
-        name.touch()
+        name.write_text("none\n")
     elif target.exists():
         name.symlink_to(os.path.relpath(target.resolve(), name.parent.resolve()))
     else:
@@ -39,12 +39,12 @@ def place_to_watch(images: Sequence[str]) -> Path:
     return Path("dvc.lock")
 
 
-def keep_out_of_git(path: Path) -> None:
+def keep_out_of_git(path: Path, project: Path) -> None:
     """Have git ignore a folder or archive in the project, or `dvc exp run` would commit it."""
-    path = Path(os.path.abspath(path))  # noqa: PTH100, for a link is named as it stands
-    if path.is_relative_to(Path.cwd()):
+    path = path.parent.resolve() / path.name  # a link is named as it stands
+    if path.is_relative_to(project) and path != project:
         listing = ["git", "ls-files", "--others", "--exclude-standard", "--", f":(literal){path}"]
-        if subprocess.run(listing, capture_output=True, check=False).stdout:
-            pattern = re.sub(r"([][*?\\ ])", r"\\\1", path.relative_to(Path.cwd()).as_posix())
-            with Path(".gitignore").open("a", encoding="utf-8") as file:
+        if subprocess.run(listing, cwd=project, capture_output=True, check=False).stdout:
+            pattern = re.sub(r"([][*?\\ ])", r"\\\1", path.relative_to(project).as_posix())
+            with (project / ".gitignore").open("a", encoding="utf-8") as file:
                 file.write(f"\n/{pattern}\n")

@@ -78,9 +78,9 @@ def fit(
         history.append(row)
         if _chosen(history) == epoch:
             best = copy.deepcopy(network.state_dict())
-        log.info(_describe(row))
         if runtime.is_first:
             _save({"trainer": trainer.state_dict(), "history": history, "best": best}, progress)
+        log.info(_describe(row))
 
     network.load_state_dict(best)
     table = pd.DataFrame(history)

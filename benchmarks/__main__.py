@@ -1,0 +1,27 @@
+"""Run the benchmarks: `python -m benchmarks [NAME...] [--model DIR] [--images DIR]`."""
+
+from argparse import ArgumentParser
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks import data, search, training
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="all, if none is given")
+    parser.add_argument("--model", type=Path, default=Path("data/model"), help="to search with")
+    parser.add_argument("--images", type=Path, default=Path("data/source/images"), help="to search")
+    options = parser.parse_args()
+    searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
+    benchmarks = {
+        **{run.__name__: run for run in [training.loss, training.all_proxies, training.step]},
+        **{run.__name__: partial(run, options.model, options.images) for run in searches},
+        **{run.__name__: run for run in [data.metrics, data.split]},
+    }
+    if set(options.names) - set(benchmarks):
+        parser.error(f"choose from {', '.join(benchmarks)}")
+    for name in options.names or benchmarks:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:  # for its own peak memory
+            print(f"{name}: {process.submit(benchmarks[name]).result()}", flush=True)

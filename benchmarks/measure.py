@@ -1,0 +1,25 @@
+"""Clocks and gauges."""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def median_seconds(*works: Callable[[], object], repeats: int) -> list[float]:
+    """Each one's median time. They take turns, after a round that warms up and does not count."""
+    rounds = [[seconds(work) for work in works] for _ in range(repeats + 1)]
+    return [statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
+
+
+def peak_gb() -> float:
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

@@ -1,0 +1,93 @@
+"""The cost of the losses and of a training step, on generated inputs."""
+
+from pathlib import Path
+
+import timm
+import torch
+from pytorch_metric_learning.losses import ProxyAnchorLoss
+from torch import Tensor, nn
+
+from benchmarks.measure import median_seconds, peak_gb
+from pdml.losses.probabilistic import ProbabilisticProxyLoss
+from pdml.losses.proxy_anchor import ProxyAnchor
+from pdml.losses.rectified import rectified_loss
+from pdml.models.backbone import preprocessing_for
+from pdml.models.embeddings import Embeddings
+from pdml.models.metric import Graph
+from pdml.models.network import Architecture, Network
+from pdml.params import load_params
+from pdml.runtime import Runtime
+from pdml.training.objective import Objective
+from pdml.training.trainer import Trainer
+
+M, C = 512, 11_318
+
+
+def loss() -> str:
+    """Forward and backward of EL-nivMF against pytorch-metric-learning's ProxyAnchor."""
+    embeddings, labels = torch.randn(106, M, requires_grad=True), torch.randint(C, (106,))
+
+    def run(module: nn.Module) -> None:
+        module.zero_grad()
+        module(embeddings, labels).backward()
+
+    before, ours = peak_gb(), ProbabilisticProxyLoss(C, M)
+    run(ours)
+    added, theirs = peak_gb() - before, ProxyAnchorLoss(C, M)
+    own, peer = median_seconds(lambda: run(ours), lambda: run(theirs), repeats=30)
+    return f"{own:.3f} s against {peer:.3f} s, {own / peer:.2f} times; adds {added:.2f} GB"
+
+
+def all_proxies() -> str:
+    """The memory of the joined model's whole loss at B = 180, against all proxies."""
+    raw, labels = torch.randn(180, 3, M, requires_grad=True), torch.randint(C, (180,))
+    before, graph = peak_gb(), Graph(3, M, 128)
+    graph.edges.uniform_()
+    losses = [ProbabilisticProxyLoss(C, M, omega=0.1) for _ in range(3)]
+    batch = Embeddings.from_raw(raw, torch.rand(180, 2, M) / 20)
+    total = rectified_loss(
+        ProxyAnchor(), graph.metric(), batch, labels, [x.proxies for x in losses]
+    )
+    sum(
+        (x(level, labels) for x, level in zip(losses, raw.unbind(1), strict=True)), total
+    ).backward()
+    return f"adds {peak_gb() - before:.2f} GB, for a peak of {peak_gb():.2f} GB"
+
+
+def step() -> str:
+    """A step of the joined model against timm with ProxyAnchor: ResNet-50, 224 px, batch 64."""
+    return "; ".join(_step(classes) for classes in (100, C))
+
+
+def _step(classes: int) -> str:
+    """Both sides train every layer in float32 and channels-last, with BatchNorm frozen."""
+    runtime, params = Runtime.alone(), load_params(Path("params.yaml"))
+    params = params.model_copy(
+        update={
+            "model": params.model.model_copy(update={"embedding_size": M}),
+            "train": params.train.model_copy(update={"precision": "fp32", "frozen_stages": 0}),
+        }
+    )
+    architecture = Architecture("resnet50", (-3, -2, -1), "avg_max", M, 128)
+    network = Network(architecture, preprocessing_for("resnet50", 224, None), weights=False)
+    trainer = Trainer(Objective(network, classes, params, runtime), params)
+    trainer.set_mode(warming_up=False)
+
+    plain = timm.create_model("resnet50", num_classes=M).eval()
+    plain = plain.to(runtime.device, memory_format=torch.channels_last)
+    anchor = ProxyAnchorLoss(classes, M).to(runtime.device)
+    optimiser = torch.optim.AdamW([*plain.parameters(), *anchor.parameters()], lr=1e-5)
+
+    def plain_step(images: Tensor, labels: Tensor) -> Tensor:
+        value = anchor(plain(images.contiguous(memory_format=torch.channels_last)), labels)
+        value.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return value
+
+    batch = torch.rand(64, 3, 224, 224), torch.randint(classes, (64,))
+    batch = tuple(tensor.to(runtime.device) for tensor in batch)
+    own, peer = median_seconds(
+        lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=3
+    )
+    return f"C = {classes}: {own:.2f} s against {peer:.2f} s, {own / peer:.2f} times"

@@ -1,0 +1,156 @@
+"""The `pdml` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pdml.console import plain_errors
+from pdml.errors import PdmlError
+
+app = typer.Typer(
+    help="Image retrieval that says how sure it is and why two images match.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+MODEL = Path("data/model")
+Data = Annotated[Path | None, Option(help="Your images: a folder, an archive or a CSV.")]
+ModelFolder = Annotated[Path, Option(help="The model's folder.")]
+
+
+def main() -> None:
+    with plain_errors():
+        app()
+
+
+@app.command()
+def preset(name: Annotated[str | None, Argument()] = None, data: Data = None) -> None:
+    """Write a recipe into params.yaml. With no name, list the recipes."""
+    from pdml.project.presets import preset_values, presets, set_params
+    from pdml.project.watch import keep_out_of_git
+
+    if name is None and data is not None:
+        raise PdmlError("--data needs the name of a preset, such as laptop")
+    if name is None:
+        for each, recipe in presets().items():
+            print(f"{each:19}{recipe['about']}")
+        return
+    set_params(Path("params.yaml"), preset_values(name, data))
+    if data is not None:
+        keep_out_of_git(data.resolve(), Path.cwd())
+    recipe = presets()[name]
+    print(f"params.yaml now holds {name}: {recipe['about']}.")
+    if "published" in recipe:
+        print(f"Published: {', '.join(sorted(recipe['published']))}. All other values are ours.")
+
+
+@app.command()
+def init(folder: Path, data: Data = None) -> None:
+    """Make a ready pipeline in a folder, with git and DVC set up."""
+    from pdml.project.init import init
+
+    init(folder, data)
+    print(f"The pipeline is ready: run `dvc repro` in {folder}.")
+
+
+@app.command()
+def check(
+    against: Annotated[str | None, Option(help="A git revision to compare with.")] = None,
+) -> None:
+    """Fail if the metrics are missing, stale, below their floors or worse than a revision's."""
+    from pdml.project.check import problems
+
+    if found := list(problems(against)):
+        raise PdmlError("\n".join(found))
+    print("The metrics are fresh, and pass.")
+
+
+@app.command()
+def compare(
+    by: Annotated[str | None, Option(help="The param to draw the first metric against.")] = None,
+    metric: Annotated[list[str], Option(help="Repeat for several.")] = ["recall@1", "map@r"],  # noqa: B006
+    out: Annotated[Path, Option(help="The figure.")] = Path("reports/compare.png"),
+    all_commits: Annotated[bool, Option("--all-commits", help="Not only this commit's.")] = False,
+) -> None:
+    """Tabulate and draw DVC's experiments, as mean ± standard deviation over seeds."""
+    from pdml.project.compare import as_text, experiments, group_over_seeds
+    from pdml.report.comparison import comparison_figure
+    from pdml.report.style import save_figure
+
+    groups = group_over_seeds(*experiments(all_commits), metric, by)
+    print(as_text(groups))
+    save_figure(comparison_figure(groups[metric[0]], metric[0], by or groups.index.names[0]), out)
+    print(f"The figure is {out}.")
+
+
+@app.command()
+def index(
+    images: Annotated[
+        Path, Argument(help="A folder, labelled by its subfolders or not, or a CSV.")
+    ],
+    out: Annotated[Path, Option(help="The gallery's folder.")],
+    model: Annotated[Path | None, Option(help=f"[default: the gallery's own, or {MODEL}]")] = None,
+    skip_unreadable: Annotated[bool, Option("--skip-unreadable")] = False,
+) -> None:
+    """Embed images into a gallery. Run again, it embeds only what is new or changed."""
+    from pdml.serving.gallery import ITEMS
+    from pdml.serving.index import index
+    from pdml.serving.model import load
+
+    default = out / "model" if (out / ITEMS).exists() else MODEL
+    index(images, out, load(model or default), skip_unreadable)
+
+
+@app.command()
+def search(
+    images: list[Path],
+    gallery: Annotated[Path, Option(help="What `pdml index` wrote.")],
+    k: Annotated[int, Option("-k", min=1, help="How many matches.")] = 5,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
+    out: Annotated[Path | None, Option(help="Draw the matches in this picture too.")] = None,
+    model: Annotated[Path | None, Option(help="[default: the gallery's own]")] = None,
+) -> None:
+    """Find each image's nearest matches, with the probability that the first is right."""
+    from pdml.serving import answers
+    from pdml.serving.gallery import load_gallery
+    from pdml.serving.model import load
+
+    stored = load_gallery(gallery)
+    found = answers.find(images, stored, load(model) if model else stored.model, k)
+    print(json.dumps(found, indent=2) if as_json else answers.matches_text(found))
+    if out is not None:
+        answers.draw_matches(found, out)
+
+
+@app.command()
+def explain(
+    a: Path,
+    b: Path,
+    out: Annotated[Path, Option(help="The figure.")] = Path("explanation.png"),
+    model: ModelFolder = MODEL,
+) -> None:
+    """Show why two images are as far apart as they are."""
+    from pdml.report.explanations import pair_figure
+    from pdml.report.style import save_figure
+    from pdml.serving.answers import explanation_text, refuse_to_overwrite
+    from pdml.serving.model import load
+
+    refuse_to_overwrite(out, [a, b])
+    explanation = load(model).explain(a, b)
+    save_figure(pair_figure(explanation, (a.name, b.name)), out)
+    print(f"{explanation_text(explanation)}\nThe figure is {out}.")
+
+
+@app.command()
+def export(out: Annotated[Path, Option(help="The ONNX file.")], model: ModelFolder = MODEL) -> None:
+    """Export the embedding to ONNX."""
+    from pdml.serving.export import export_onnx
+    from pdml.serving.model import load
+
+    export_onnx(load(model, "cpu").network, out)
+    print(f"The model is {out}.")

@@ -1,0 +1,64 @@
+"""Writing a recipe into params.yaml, with its comments kept."""
+
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from pdml.errors import PdmlError
+from pdml.files import atomic
+from pdml.params import parse_params, read_yaml
+
+_OF_THE_DATA = ("dataset.", "check.")
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    return YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+
+
+def preset_values(name: str, data: Path | None = None) -> dict[str, Any]:
+    """A value for every key that any preset sets, so that one leaves nothing of another behind."""
+    recipes = presets()
+    if name not in recipes:
+        raise PdmlError(f"there is no preset {name!r}; choose from {', '.join(recipes)}")
+    recipe = recipes[name]["ours"] | recipes[name].get("published", {})
+    values = recipes["quickstart"]["ours"] | recipe
+    if data is not None:
+        if not data.exists():
+            raise PdmlError(f"{data} does not exist")
+        # Absolute, since queued experiments run in a copy of the project.
+        values["dataset.path"] = str(data.resolve())
+        if values["dataset.name"] == "toybirds":
+            values["dataset.name"] = "custom"
+    elif "dataset.name" not in recipe:
+        return {key: value for key, value in values.items() if not key.startswith(_OF_THE_DATA)}
+    if values["dataset.name"] != "toybirds":
+        values["check.floors"] = {"recall@1": 0}  # a floor holds for one data set
+    return values
+
+
+def set_params(path: Path, values: dict[str, Any]) -> None:
+    """Set dotted keys in a params file. It is left as it was unless the result is valid."""
+    if not path.is_file():
+        raise PdmlError(f"there is no {path} here: go to a project, or make one with `pdml init`")
+    document = read_yaml(path)
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        try:
+            section = reduce(getitem, sections, document)
+            if isinstance(section.get(name), list):
+                section[name][:] = value  # in place, it keeps its brackets
+            elif name not in section or section[name] != value:
+                section[name] = value
+        except (AttributeError, KeyError, TypeError):
+            raise PdmlError(f"{path} has no place for {key}") from None
+    parse_params(document)
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.representer.add_representer(
+        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    with atomic(path) as partial:
+        yaml.dump(document, partial)

@@ -1,0 +1,231 @@
+# The recipes of `pdml preset`. Each is laid over quickstart, which therefore names every key that
+# any of them sets. A recipe that sets no dataset.name leaves the data's keys alone.
+# `published` values are the papers' or their authors' code's. All others are ours.
+
+quickstart:
+  about: synthetic toybirds, in a few minutes on a CPU
+  ours:
+    dataset.name: toybirds
+    dataset.path: data/custom
+    dataset.validation_share: 0.125
+    check.floors: {recall@1: 0.85}
+    model.backbone: resnet18.tv_in1k
+    model.weights: null
+    model.image_size: 96
+    model.test_crop: null
+    model.embedding_size: 128
+    model.levels: 3
+    model.stages: [-3, -2, -1]
+    model.pooling: avg_max
+    model.edges: 32
+    model.edge_momentum: 0.5
+    model.whitening: 0.5
+    model.kappa: 200
+    loss.distance: el_nivmf
+    loss.base: proxy_anchor
+    loss.omega: 0.1
+    loss.draws: 5
+    loss.proxy_kappa: 16
+    loss.level_weights: [0.25, 0.5, 1]
+    loss.proxy_anchor.level_negative: 2.2
+    augment.crop_scale: 0.6
+    augment.flip: true
+    train.epochs: 4
+    train.min_steps: 120
+    train.batch_size: 64
+    train.balanced_batches: false
+    train.images_per_class: 4
+    train.optimizer: adamw
+    train.weight_decay: 0.0001
+    train.clip_norm: 10
+    train.schedule: cosine
+    train.milestones: []
+    train.decay: 0.1
+    train.warmup_epochs: 0
+    train.frozen_stages: 2
+    train.freeze_batchnorm: true
+    train.lr.backbone: 0.0002
+    train.lr.projection: 0.0003
+    train.lr.proxies: 0.001
+    train.lr.concentration: 0.005
+    train.lr.temperature: 0.005
+    train.lr.reliability: 0.001
+    evaluate.ks: [1, 2, 4, 8]
+
+laptop:
+  about: the joined model on ResNet-18 at 112 px, for real photographs on a CPU
+  ours:
+    model.image_size: 112
+    model.embedding_size: 256
+    model.edges: 64
+    model.kappa: 400
+    augment.crop_scale: 0.5
+    train.epochs: 8
+    train.min_steps: 200
+
+frozen:
+  about: one level on a frozen DINOv2-S, whose features are computed once
+  ours:
+    model.backbone: vit_small_patch14_dinov2.lvd142m
+    model.image_size: 168
+    model.embedding_size: 384
+    model.levels: 1
+    model.pooling: native
+    model.kappa: 600
+    augment.crop_scale: 1
+    augment.flip: false
+    train.epochs: 10
+    train.min_steps: 200
+    train.lr.backbone: 0
+
+cub200-nivmf:
+  about: ProxyAnchor + EL-nivMF, ResNet-50, M = 512; not yet run at full size
+  published: &nivmf
+    <<: &protocol
+      dataset.validation_share: 0
+      model.backbone: resnet50.tv_in1k
+      model.image_size: 224
+      model.test_crop: 0.875
+      model.embedding_size: 512
+      model.whitening: 0
+      augment.flip: true
+      train.schedule: step
+      train.frozen_stages: 0
+      train.freeze_batchnorm: true
+      loss.base: proxy_anchor
+    dataset.name: cub200
+    model.levels: 1
+    model.pooling: avg
+    loss.distance: el_nivmf
+    loss.omega: 5
+    loss.draws: 5
+    loss.proxy_kappa: 18
+    augment.crop_scale: 0.08
+    train.epochs: 250
+    train.batch_size: 64
+    train.balanced_batches: true
+    train.images_per_class: 2
+    train.optimizer: adam
+    train.weight_decay: 0.0004
+    train.clip_norm: null
+    train.milestones: [31]
+    train.decay: 0.1
+    train.lr.backbone: 0.00001
+    train.lr.projection: 0.00001
+    train.lr.proxies: 0.05
+    train.lr.temperature: 0.002
+  ours: &nivmf-ours
+    model.kappa: 400
+    train.lr.concentration: 0.01  # on log K; the authors step K itself, at 0.2
+
+cub200-nivmf-128:
+  about: ProxyAnchor + EL-nivMF, ResNet-50, M = 128; not yet run at full size
+  published:
+    <<: *nivmf
+    model.embedding_size: 128
+    loss.omega: 3
+    loss.proxy_kappa: 6
+    train.milestones: [25, 50]
+    train.decay: 0.3
+  ours: &nivmf-128-ours
+    <<: *nivmf-ours
+    model.kappa: 100
+
+cars196-nivmf:
+  about: ProxyAnchor + EL-nivMF, ResNet-50, M = 512; not yet run at full size
+  published: &cars-nivmf
+    <<: *nivmf
+    dataset.name: cars196
+    loss.omega: 0.1
+    loss.proxy_kappa: 22
+    train.epochs: 300
+    train.milestones: [105, 170]
+    train.decay: 0.2
+  ours: *nivmf-ours
+
+cars196-nivmf-128:
+  about: ProxyAnchor + EL-nivMF, ResNet-50, M = 128; not yet run at full size
+  published:
+    <<: *cars-nivmf
+    model.embedding_size: 128
+    loss.omega: 0.3
+    loss.proxy_kappa: 9
+    train.milestones: [60, 80]
+    train.decay: 0.1
+    train.lr.proxies: 0.075
+  ours: *nivmf-128-ours
+
+sop-nivmf:
+  about: ProxyAnchor + EL-nivMF, ResNet-50, M = 512; no recipe is published, and ours has not been run at full size
+  published:
+    <<: *protocol
+    dataset.name: sop
+    model.levels: 1
+    loss.distance: el_nivmf
+    evaluate.ks: [1, 10, 100]
+  ours:  # cub200-nivmf, with fewer epochs and faster rates for ten times the images
+    <<: [*nivmf-ours, *nivmf]
+    loss.omega: 1
+    train.epochs: 60
+    train.milestones: [30, 45]
+    train.lr.backbone: 0.00003
+    train.lr.projection: 0.0001
+
+cub200-avsl:
+  about: ProxyAnchor + AVSL, ResNet-50, M = 512; not yet run at full size
+  published: &avsl
+    <<: *protocol
+    dataset.name: cub200
+    model.levels: 3
+    model.stages: [-3, -2, -1]
+    model.pooling: avg_max
+    model.edges: 128
+    model.edge_momentum: 0.5
+    loss.distance: none
+    loss.level_weights: [0.5, 1, 0.5]
+    augment.crop_scale: 0.16
+    train.batch_size: 180
+    train.optimizer: adamw
+    train.weight_decay: 0.0001
+    train.clip_norm: 10
+    train.warmup_epochs: 5
+    train.milestones: [10, 20, 30]
+    train.decay: 0.5
+    train.lr.backbone: 0.00001
+    train.lr.projection: 0.00055
+    train.lr.proxies: 0.00011
+    train.lr.reliability: 0.00011
+  ours:
+    train.epochs: 40
+
+cars196-avsl:
+  about: ProxyAnchor + AVSL, ResNet-50, M = 512; not yet run at full size
+  published:
+    <<: *avsl
+    dataset.name: cars196
+    loss.level_weights: [1, 4, 4]
+    train.milestones: [5, 10, 15, 20, 25, 30, 35]
+    train.lr.backbone: 0.00025
+    train.lr.projection: 0.00016
+    train.lr.proxies: 0.1
+    train.lr.reliability: 0.1
+  ours:
+    train.epochs: 40
+
+sop-avsl:
+  about: ProxyAnchor + AVSL, ResNet-50, M = 512; not yet run at full size
+  published:
+    <<: *avsl
+    dataset.name: sop
+    loss.level_weights: [1, 4, 4]
+    loss.proxy_anchor.level_negative: 2.4
+    train.freeze_batchnorm: false
+    train.milestones: [15, 30, 45]
+    train.decay: 0.25
+    train.lr.backbone: 0.0006
+    train.lr.projection: 0.0006
+    train.lr.proxies: 0.06
+    train.lr.reliability: 0.06
+    evaluate.ks: [1, 10, 100]
+  ours:
+    train.epochs: 60

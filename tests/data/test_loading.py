@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from pdml.data.loading import Pixels, load_batches
+from pdml.data.shrink import with_small_copies
+from pdml.data.transforms import Augmentation, Preprocessing
+
+
+def preprocessing(crop=None):
+    return Preprocessing(32, crop, "bilinear", (0, 0, 0), (1, 1, 1))
+
+
+def test_augmentation_follows_the_seed_and_not_the_workers(birds):
+    pixels, rows = Pixels.of(birds, Augmentation(preprocessing(), 0.3, True)), [np.arange(4)]
+
+    def load(workers, seed):
+        return next(load_batches(pixels, rows, torch.device("cpu"), workers, [rows[0] + seed]))
+
+    assert torch.equal(load(0, 1), load(1, 1))
+    assert not torch.equal(load(0, 1), load(0, 9))
+
+
+def test_without_a_crop_the_whole_image_is_seen():
+    image = Image.new("RGB", (300, 100))
+    image.paste("red", (0, 0, 30, 100))
+    assert preprocessing()(image)[0, 16, 0] == 1
+    assert preprocessing(0.875)(image).max() == 0
+
+
+def test_large_photographs_are_cut_and_shrunk_once(tmp_path):
+    image = Image.new("RGB", (4000, 3000), "blue")
+    image.paste("red", (0, 0, 2000, 3000))
+    image.save(tmp_path / "large.jpg")
+    manifest = pd.DataFrame(
+        {"path": [str(tmp_path / "large.jpg"), "small.jpg"], "sha256": ["a", "b"]}
+        | {"width": [4000, 100], "height": [3000, 100]}
+        | {
+            key: pd.array([edge, 5], "Int64")
+            for key, edge in [("x_1", 0), ("y_1", 0), ("x_2", 1900), ("y_2", 3000)]
+        }
+    )
+    small = with_small_copies(manifest, 100, tmp_path / "cache")
+    (tmp_path / "large.jpg").unlink()
+    pd.testing.assert_frame_equal(with_small_copies(manifest, 100, tmp_path / "cache"), small)
+    assert small.iloc[1].equals(manifest.iloc[1])
+    assert Image.open(small["path"][0]).width == 100
+    assert Pixels.of(small, preprocessing())[0, 0][0].min() > 0.95

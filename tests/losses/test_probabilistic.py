@@ -1,0 +1,83 @@
+import pytest
+import torch
+from pytorch_metric_learning.losses import ProxyAnchorLoss
+from torch.nn.functional import cross_entropy, normalize
+
+from pdml import PdmlError, ProbabilisticProxyLoss, retrieval_metrics
+from pdml.losses.distances import DISTANCES
+from tests.support import assert_same_with_gradients
+
+BATCHES = {
+    "zero": lambda: (torch.zeros(4, 32), [0, 1, 2, 2]),
+    "one zero": lambda: (torch.randn(4, 32) * torch.tensor([[0], [1], [1], [1]]), [0, 1, 2, 2]),
+    "huge": lambda: (1e6 * normalize(torch.randn(4, 32)), [0, 1, 2, 2]),
+    "single": lambda: (torch.randn(1, 32), [1]),
+    "one class": lambda: (torch.randn(4, 32), [1, 1, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@pytest.mark.parametrize("dtype", [None, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rescale", [True, False])
+def test_loss_and_gradients_stay_finite(distance, dtype, rescale):
+    for name, batch in BATCHES.items():
+        loss = ProbabilisticProxyLoss(3, 32, distance, omega=1, rescale=rescale)
+        embeddings, labels = batch()
+        with torch.autocast("cpu", dtype, enabled=dtype is not None):
+            value = loss(embeddings.requires_grad_(), torch.tensor(labels))
+        gradients = torch.autograd.grad(value, [embeddings, *loss.parameters()])
+        assert all(t.isfinite().all() and t.dtype == torch.float32 for t in (value, *gradients)), (
+            name
+        )
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_defaults_train_an_ordinary_linear_head(distance):
+    def draw(classes):
+        labels = torch.arange(classes).repeat(10)
+        signal = torch.randn(classes, 8)[labels] + 0.2 * torch.randn(len(labels), 8)
+        return torch.cat([signal, 2 * torch.randn(len(labels), 24)], dim=1) / 10, labels
+
+    (inputs, labels), (unseen, new_labels) = draw(40), draw(20)
+    head, loss = torch.nn.Linear(32, 64), ProbabilisticProxyLoss(40, 64, distance)
+    optimiser = torch.optim.Adam([*head.parameters(), *loss.parameters()], lr=0.01)
+    assert retrieval_metrics(head(unseen), new_labels, nmi=False)["recall@1"] < 0.4
+    for _ in range(80):
+        optimiser.zero_grad()
+        loss(head(inputs), labels).backward()
+        optimiser.step()
+    assert retrieval_metrics(head(unseen), new_labels, nmi=False)["recall@1"] > 0.8
+
+
+def test_the_gain_is_set_once_and_is_saved():
+    loss, labels = ProbabilisticProxyLoss(3, 16), torch.tensor([0, 1])
+    for norm in (0, 2, 50):
+        loss(norm * normalize(torch.randn(2, 16)), labels)
+    assert loss.state_dict()["gain"].item() == pytest.approx(16 / 2)
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 3, 1, 3, 3], [2] * 6])
+def test_proxy_anchor_is_the_usual_cosine_form(labels):
+    ours, theirs = ProbabilisticProxyLoss(5, 8, "none"), ProxyAnchorLoss(5, 8, margin=0.1, alpha=32)
+    theirs.proxies = ours.proxies
+    embeddings, labels = torch.randn(6, 8, requires_grad=True), torch.tensor(labels)
+    expected = theirs(embeddings, labels)
+    assert_same_with_gradients(
+        ours(embeddings, labels), expected, [embeddings, ours.proxies], atol=1e-4, rtol=1e-4
+    )
+
+
+def test_the_total_is_nca_plus_omega_times_the_base():
+    loss = ProbabilisticProxyLoss(5, 8, "cos", omega=3, logit_scale=9)
+    embeddings, labels = normalize(torch.randn(6, 8)), torch.randint(5, (6,))
+    nca = cross_entropy(9 * embeddings @ loss.proxies.T, labels)
+    torch.testing.assert_close(
+        loss(embeddings, labels), nca + 3 * loss.base(embeddings, labels, loss.proxies)
+    )
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(PdmlError, match="el_nivmf, el_vmf"):
+        ProbabilisticProxyLoss(3, 8, "cosine")
+    with pytest.raises(PdmlError, match=r"\(B, 8\)"):
+        ProbabilisticProxyLoss(3, 8)(torch.randn(2, 9), torch.tensor([0, 1]))

@@ -1,0 +1,63 @@
+import itertools
+import shutil
+import subprocess
+
+import pytest
+
+from pdml import PdmlError
+from pdml.params import load_params, parse_params, read_yaml
+from pdml.project.presets import preset_values, presets, set_params
+from tests.support import ROOT, params_with
+
+
+@pytest.fixture
+def path(tmp_path):
+    shutil.copy(ROOT / "params.yaml", tmp_path)
+    set_params(tmp_path / "params.yaml", preset_values("quickstart"))
+    return tmp_path / "params.yaml"
+
+
+def test_quickstart_is_the_committed_file(path):
+    shown = subprocess.run(["git", "show", "HEAD:./params.yaml"], cwd=ROOT, capture_output=True)
+    if shown.returncode:
+        pytest.skip("not a git checkout")
+    path.write_bytes(shown.stdout)
+    set_params(path, preset_values("quickstart"))
+    assert path.read_bytes() == shown.stdout
+
+
+def test_a_preset_leaves_nothing_of_another_and_keeps_the_comments(path):
+    before, comments = load_params(path), path.read_text().count("#")
+    for name in presets():
+        set_params(path, preset_values("sop-avsl"))
+        set_params(path, preset_values(name, path.parent))
+        assert load_params(path) == params_with(preset_values(name, path.parent))
+        set_params(path, preset_values("quickstart"))
+        assert parse_params(read_yaml(path)) == before
+    assert path.read_text().count("#") == comments
+
+
+def test_laptop_and_frozen_leave_the_data_alone(path):
+    for first, second in itertools.permutations(["laptop", "frozen"]):
+        set_params(path, preset_values(first, path.parent))
+        set_params(path, preset_values(second))
+        dataset = load_params(path).dataset
+        assert (dataset.name, dataset.path) == ("custom", str(path.parent))
+
+
+def test_the_papers_recipes(path):
+    set_params(path, preset_values("cars196-nivmf-128"))
+    params = load_params(path)
+    assert (params.dataset.name, params.dataset.validation_share) == ("cars196", 0)
+    assert (params.model.embedding_size, params.loss.omega, params.train.epochs) == (128, 0.3, 300)
+    set_params(path, preset_values("sop-nivmf"))
+    assert (load_params(path).dataset.name, load_params(path).train.epochs) == ("sop", 60)
+
+
+def test_mistakes_leave_the_file_as_it_was(path):
+    before = path.read_bytes()
+    with pytest.raises(PdmlError, match="choose from quickstart, laptop"):
+        preset_values("laptpo")
+    with pytest.raises(PdmlError, match=r"train\.epochs"):
+        set_params(path, {"train.epochs": -1})
+    assert path.read_bytes() == before

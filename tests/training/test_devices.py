@@ -1,0 +1,104 @@
+"""Several processes, and CUDA. As a script, this file is one of those processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from pdml.data.loading import Pixels
+from pdml.data.manifest import read_table, write_table
+from pdml.explain.explanation import Pair
+from pdml.explain.view import View
+from pdml.models.inference import embed
+from pdml.params import parse_params
+from pdml.retrieval.search import search
+from pdml.runtime import Runtime, launch
+from pdml.training.fit import fit, pretrained_network
+from pdml.training.objective import Objective
+from pdml.training.trainer import Trainer
+from tests.support import ROOT, random_embeddings, random_graph, random_network
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+def work(params, manifest, runtime):
+    """The gradients of one step, the state after two epochs, and some embeddings."""
+    torch.manual_seed(0)
+    trainer = Trainer(Objective(pretrained_network(params.model), 4, params, runtime), params)
+    trainer.set_mode(warming_up=False)
+    images, labels = torch.rand(8, 3, 64, 64), torch.arange(4).repeat(2)
+    trainer.loss(images.chunk(runtime.processes)[runtime.rank], labels).backward()
+    objective, preprocessing = trainer.objective, trainer.objective.network.preprocessing
+    step = {name: p.grad for name, p in objective.named_parameters() if p.requires_grad}
+    step["edges"] = objective.network.graph.edges.clone()
+    items = [
+        embed(objective.network, Pixels.of(manifest[:n], preprocessing), runtime) for n in (1, 37)
+    ]
+    trainer.optimiser.zero_grad()
+    for epoch in (1, 2):
+        trainer.run_epoch(epoch, Pixels.of(manifest[:32], preprocessing), labels.repeat(4))
+    return {"step": step, "items": [i.tensors() for i in items], "state": objective.state_dict()}
+
+
+def test_two_processes_agree_with_each_other_and_with_one(birds, tiny, tmp_path):
+    params = tiny({"train.warmup_epochs": 1})
+    (tmp_path / "params.json").write_text(params.model_dump_json())
+    write_table(birds, tmp_path / "manifest.csv")
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run(
+        [sys.executable, __file__], cwd=tmp_path, env=environment, check=True, timeout=300
+    )
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    alone = work(params, birds, Runtime())
+    torch.testing.assert_close(first["items"], alone["items"], rtol=1e-4, atol=1e-5)
+    for name, expected in alone["step"].items():
+        assert (first["step"][name] - expected).norm() <= 1e-3 * expected.norm(), name
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_training_on_cuda(birds, tiny, tmp_path, precision):
+    params = tiny({"train.precision": precision, "train.epochs": 4})
+    network, history = fit(birds, params, Runtime.start("cuda", 1), tmp_path, tmp_path / "progress")
+    assert history["loss"].iloc[-1] < history["loss"].iloc[1]
+    assert all(p.is_cuda and p.dtype == torch.float32 for p in network.parameters())
+
+
+@needs_cuda
+def test_a_step_on_cuda_never_waits_for_the_device(tiny):
+    params, runtime = tiny(), Runtime.alone("cuda")
+    trainer = Trainer(Objective(pretrained_network(params.model), 4, params, runtime), params)
+    batch = torch.rand(8, 3, 64, 64).cuda(), torch.arange(4).repeat(2).cuda()
+    trainer.step(*batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = trainer.step(*batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+@needs_cuda
+def test_search_and_explanations_on_cuda_match_the_cpu():
+    graph, items = random_graph(3, 8), random_embeddings(200, 3, 8)
+    expected = search(graph.metric(), items, items, 5).distances
+    torch.testing.assert_close(search(graph.cuda().metric(), items, items, 5).distances, expected)
+    network, images = random_network(), torch.rand(2, 3, 64, 64)
+    shares = [
+        Pair(network.to(device).graph.metric(), *(View(network, i) for i in images)).explain()
+        for device in ("cpu", "cuda")
+    ]
+    torch.testing.assert_close(
+        shares[0].contributions, shares[1].contributions, atol=1e-3, rtol=0.05
+    )
+
+
+if __name__ == "__main__" and not launch("tests.training.test_devices", processes=2):
+    runtime = Runtime.start("cpu", 0)
+    params = parse_params(json.loads(Path("params.json").read_text()))
+    torch.save(work(params, read_table(Path("manifest.csv")), runtime), f"{runtime.rank}.pt")

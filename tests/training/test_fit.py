@@ -1,0 +1,145 @@
+import pandas as pd
+import pytest
+import torch
+
+from pdml import PdmlError
+from pdml.losses.distances import DISTANCES
+from pdml.project.presets import presets
+from pdml.runtime import Runtime
+from pdml.training.fit import fit, pretrained_network
+from pdml.training.initialise import first_projection
+from pdml.training.objective import Objective
+from pdml.training.optimiser import rate_factor
+from pdml.training.trainer import Trainer
+from tests.support import BACKBONE, params_with
+
+
+@pytest.fixture
+def train(birds, tiny, tmp_path_factory):
+    def train(changes=(), manifest=birds, progress=None):
+        folder = tmp_path_factory.mktemp("fit")
+        return fit(manifest, tiny(changes), Runtime(), folder, progress or folder / "progress")
+
+    return train
+
+
+def trainer_for(params):
+    trainer = Trainer(Objective(pretrained_network(params.model), 4, params, Runtime()), params)
+    trainer.set_mode(warming_up=False)
+    return trainer
+
+
+def one_step(trainer):
+    """The loss, and the names of the tensors that changed."""
+    before = {name: value.clone() for name, value in trainer.objective.state_dict().items()}
+    loss = trainer.step(torch.rand(8, 3, 64, 64), torch.arange(4).repeat(2))
+    after = trainer.objective.state_dict()
+    return loss, {name for name in before if not torch.equal(before[name], after[name])}
+
+
+@pytest.mark.parametrize("distance", [*DISTANCES, "none"])
+@pytest.mark.parametrize("base", ["proxy_anchor", "margin", "multi_similarity"])
+@pytest.mark.parametrize("levels", [1, 3])
+def test_every_valid_combination_moves_all_that_should_learn(tiny, distance, base, levels):
+    trainer = trainer_for(
+        tiny({"loss.distance": distance, "loss.base": base, "model.levels": levels})
+    )
+    loss, changed = one_step(trainer)
+    assert loss.isfinite()
+    assert changed >= {name for name, p in trainer.objective.named_parameters() if p.requires_grad}
+    assert ("network.graph.edges" in changed) == (levels == 3)
+
+
+@pytest.mark.parametrize("name", [name for name in presets() if name != "frozen"])
+def test_each_preset_takes_a_step(name, weights):
+    small = {"model.backbone": BACKBONE, "model.weights": str(weights), "model.image_size": 64}
+    loss, changed = one_step(trainer_for(params_with(small, preset=name)))
+    assert loss.isfinite()
+    assert any("backbone" in key for key in changed)
+
+
+def test_warm_up_frozen_stages_and_frozen_batchnorm(tiny):
+    trainer = trainer_for(tiny())
+    moved = {name for name in one_step(trainer)[1] if "backbone" in name}
+    assert not any("running_" in name or "layer1" in name for name in moved)
+    assert any("layer2" in name for name in moved)
+    trainer = trainer_for(tiny({"train.freeze_batchnorm": False}))
+    assert any("running_mean" in name for name in one_step(trainer)[1])
+    trainer.set_mode(warming_up=True)
+    assert not any("backbone" in name for name in one_step(trainer)[1])
+
+
+def test_schedules(tiny):
+    step = tiny({"train.schedule": "step", "train.milestones": [1, 3], "train.decay": 0.5}).train
+    assert [rate_factor(step, done) for done in (0, 0.9, 1, 3.5)] == [1, 1, 0.5, 0.25]
+    assert [rate_factor(tiny().train, done) for done in (0, 1, 2)] == pytest.approx([1, 0.5, 0])
+
+
+def test_whitening_shrinks_the_directions_that_vary_within_classes():
+    within = torch.diag(torch.tensor([9.0, 0.1, 0.1])).double()
+    plain, white = (first_projection(within + torch.eye(3), within, 3, power) for power in (0, 1))
+    torch.testing.assert_close(plain.T @ plain, torch.eye(3).double())
+    assert white[:, 0].norm() < white[:, 1].norm() / 2
+
+
+def test_test_images_are_never_opened_and_the_seed_decides_the_weights(train, birds):
+    hidden = birds.assign(path=birds["path"].where(birds["split"] != "test", "missing.jpg"))
+    first, again, other = train()[0], train(manifest=hidden)[0], train({"seed": 1})[0]
+    torch.testing.assert_close(first.state_dict(), again.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(first.projections[0].weight, other.projections[0].weight)
+
+
+def test_validation_can_choose_the_untrained_state(train, birds, monkeypatch):
+    def ruin(trainer, *_):
+        trainer.objective.network.projections[-1].centre.fill_(1e6)
+        return 0.0
+
+    monkeypatch.setattr(Trainer, "run_epoch", ruin)
+    ruinous = {"train.epochs": 1}
+    network, history = train(ruinous)
+    assert history["kept"].tolist() == [1, 0]
+    torch.testing.assert_close(network.state_dict(), train({"train.epochs": 0})[0].state_dict())
+    assert train(ruinous, birds[birds["split"] != "validation"])[1]["kept"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("changes", [{}, {"train.warmup_epochs": 1, "loss.base": "margin"}])
+def test_a_resumed_run_ends_as_an_uninterrupted_one(train, tmp_path, monkeypatch, changes):
+    expected, history = train(changes)
+    step, steps = Trainer.step, []
+
+    def failing(*args):
+        steps.append(1)
+        if len(steps) == 6:  # an epoch has four
+            raise KeyboardInterrupt
+        return step(*args)
+
+    monkeypatch.setattr(Trainer, "step", failing)
+    with pytest.raises(KeyboardInterrupt):
+        train(changes, progress=tmp_path / "progress")
+    network, resumed = train(changes, progress=tmp_path / "progress")
+    assert len(steps) == 6 + 4
+    torch.testing.assert_close(network.state_dict(), expected.state_dict(), rtol=0, atol=0)
+    pd.testing.assert_frame_equal(resumed, history)
+
+
+def test_short_epochs_are_lengthened(train, monkeypatch):
+    steps = []
+    monkeypatch.setattr(Trainer, "step", lambda *_: steps.append(1) or torch.zeros(()))
+    train({"train.min_steps": 21})
+    assert len(steps) == 22
+
+
+def test_a_non_finite_loss_names_the_step_and_is_not_saved(train, tmp_path):
+    with pytest.raises(PdmlError, match=r"(?s)step \d of epoch 1.*train\.lr"):
+        train({"train.lr.concentration": 1e6}, progress=tmp_path / "progress")
+    assert len(torch.load(tmp_path / "progress")["history"]) == 1
+
+
+def test_a_frozen_backbone_runs_once(birds, tiny, tmp_path):
+    frozen = {"model.levels": 1, "model.pooling": "native", "train.lr.backbone": 0}
+    frozen |= {"augment.crop_scale": 1, "augment.flip": False}
+    first = fit(birds, tiny(frozen), Runtime(), tmp_path, tmp_path / "a")[1]
+    gone = birds.assign(path="missing.jpg")
+    second = fit(gone, tiny(frozen | {"loss.omega": 5}), Runtime(), tmp_path, tmp_path / "b")[1]
+    assert first["map@r"][0] == second["map@r"][0]
+    assert first["loss"][1] < second["loss"][1]
