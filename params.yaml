@@ -34,7 +34,7 @@ loss:
   omega: 0.1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy
-  logit_scale: 10  # the first temperature makes logits rise this much per unit of cosine
+  logit_scale: 5  # the first temperature makes logits rise this much per unit of cosine
   level_weights: [0.25, 0.5, 1]
   proxy_anchor:  # on squared distances between unit vectors
     scale: 16
@@ -80,7 +80,7 @@ train:
 
 confidence:
   galleries: 100  # resampled from the validation images
-  absent_share: 0.1  # of queries, assumed to have no match in the gallery
+  absent_share: 0.05  # of queries, assumed to have no match in the gallery
 
 evaluate:
   ks: [1, 2, 4, 8]

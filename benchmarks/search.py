@@ -29,7 +29,8 @@ def all_pairs(model: Path, images: Path) -> str:
     )
     low, high = (metric.reliability(spreads**2) for spreads in items.spread_range)
     width = (high - low).abs().mean()
-    return f"{own:.1f} s against {peer:.0f} s, {peer / own:.0f} times faster; p's mean range {width:.3f}"
+    times = f"{own:.1f} s against {peer:.0f} s, {peer / own:.0f} times faster"
+    return f"{times}; p's mean range {width:.3f}"
 
 
 def no_pruning(model: Path, images: Path) -> str:

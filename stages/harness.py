@@ -28,7 +28,7 @@ class Stage:
         return digest(self._values(self.params), [file_digest(path) for path in self._files()])
 
     def require_unedited(self) -> None:
-        """DVC hashes a stage's inputs after it ends, and would record an edit as if it were used."""
+        """DVC hashes a stage's inputs after it ends, and would record an edit as used."""
         now = time.time()
         edited = [str(path) for path in self._files() if STARTED < path.stat().st_mtime <= now]
         if self._values(load_params(Path("params.yaml"))) != self._values(self.params):

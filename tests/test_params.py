@@ -50,5 +50,6 @@ def keys(section, prefix=""):
 
 
 def test_the_docs_list_exactly_the_schemas_keys():
-    documented = re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/params.md").read_text(), re.M)
+    table = (ROOT / "docs/params.md").read_text().split("## Keys")[1].split("\n## ")[0]
+    documented = re.findall(r"^\| `([\w.]+)` \|", table, re.M)
     assert documented == list(keys(Params))

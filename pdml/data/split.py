@@ -30,6 +30,8 @@ def make_manifest(
     are repeated as training rows. With `keep_duplicates` identical images are only reported.
     """
     table, skipped = verify_images(listing, skip_unreadable)
+    if table.empty:
+        raise PdmlError("None of the images can be used.\n  " + "\n  ".join(skipped))
     table = table.assign(**{name: value for name, value in DEFAULTS.items() if name not in table})
     notes = [f"{len(skipped)} images could not be used and were skipped."] if skipped else []
 

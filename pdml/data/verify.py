@@ -43,10 +43,8 @@ def verify_images(
             f"or {way_to_skip}.\n  " + "\n  ".join(problems)
         )
     facts = [result for result in results if isinstance(result, Facts)]
-    if not facts:
-        raise PdmlError("None of the images can be used.\n  " + "\n  ".join(problems))
     usable = listing[[isinstance(result, Facts) for result in results]].reset_index(drop=True)
-    return usable.assign(**pd.DataFrame(facts)), problems
+    return usable.assign(**pd.DataFrame(facts, columns=Facts._fields)), problems
 
 
 def _inspect(path: str) -> Facts | str:

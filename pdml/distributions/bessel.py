@@ -54,7 +54,7 @@ class _LogBessel(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad * _ratio(*ctx.saved_tensors, ctx.order) / 2, None
+        return grad * _ratio(ctx.saved_tensors[0], ctx.order) / 2, None
 
 
 def _ratio(squared: Tensor, order: float) -> Tensor:

@@ -8,7 +8,7 @@ from pdml.files import atomic
 
 
 def write_spreadsheet(table: pd.DataFrame, path: Path) -> None:
-    """Write a table whose text stays text: a cell that would run as a formula gets an apostrophe."""
+    """Keep text as text: a cell that would run as a formula gets an apostrophe."""
     safe = table.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
     with atomic(path) as partial:
         safe.to_csv(

@@ -10,6 +10,7 @@ import torch
 from tqdm import tqdm
 
 from pdml.data.loading import Pixels
+from pdml.data.toybirds import differing_regions
 from pdml.explain import faithfulness
 from pdml.explain.explanation import Explanation, Node, Pair
 from pdml.explain.view import View
@@ -65,9 +66,12 @@ class Attribution:
             curves.append(faithfulness.hiding_curves(pair, difference_map, rng))
             reliabilities.append(pair.reliabilities[min(1, len(pair.weights) - 1) :].cpu())
             if "mask" in self.test:
-                mask, parts = Path(self.test["mask"][first]), self.test["parts"][[first, second]]
+                parts = self.test["parts"]
+                truth = differing_regions(
+                    Path(self.test["mask"][first]), parts[first], parts[second]
+                )
                 outcomes.append(
-                    faithfulness.pointing(difference_map, mask, *parts, self.network.preprocessing)
+                    faithfulness.pointing(difference_map, truth, self.network.preprocessing)
                 )
         low, high = torch.stack(reliabilities).aminmax(dim=0)
         report = {

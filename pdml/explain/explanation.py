@@ -67,10 +67,13 @@ class Pair:
         """Where image 0 or 1 adds to the distance, (S, S).
 
         A node's share λ(ê − ê′)² is λ(ê − ê′) ê + λ(ê′ − ê) ê′, a term for each image, and that
-        image's CAM spreads its term over the positions.
+        image's CAM spreads its term over the positions. A position also lengthens the embedding,
+        which shrinks every entry of ê; with that taken off, the map is how the distance would fall,
+        to first order, if the position were removed.
         """
         own, other = self.values[side], self.values[1 - side]
-        return self.views[side].evidence(self.weights * (own - other))
+        pull = self.weights * (own - other)
+        return self.views[side].evidence(pull - (pull * own).sum(1, keepdim=True) * own)
 
     def explain(self) -> Explanation:
         top = len(self.weights) - 1

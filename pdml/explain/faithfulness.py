@@ -1,7 +1,5 @@
 """Whether the "where they differ" maps tell the truth."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from PIL import Image
@@ -9,7 +7,6 @@ from scipy import stats
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from pdml.data.toybirds import differing_regions
 from pdml.data.transforms import Preprocessing
 from pdml.explain.explanation import Pair
 
@@ -55,12 +52,11 @@ def summarise_hiding(curves: np.ndarray) -> dict:
 
 
 def pointing(
-    difference_map: Tensor, mask: Path, parts: str, other_parts: str, preprocessing: Preprocessing
+    difference_map: Tensor, regions: tuple[np.ndarray, np.ndarray], preprocessing: Preprocessing
 ) -> tuple[float, float]:
-    """For a toybird: 1 if the map peaks on a part that differs, and those parts' share of it."""
+    """1 if the map peaks on the first of two masks, and that one's share of the second."""
     differing, bird = (
-        preprocessing(Image.fromarray(region).convert("RGB"))[0] > 0.5
-        for region in differing_regions(mask, parts, other_parts)
+        preprocessing(Image.fromarray(region).convert("RGB"))[0] > 0.5 for region in regions
     )
     hit = differing.flatten()[int(difference_map.argmax())]
     return float(hit), float(differing.sum() / bird.sum().clamp_min(1))

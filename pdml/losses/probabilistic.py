@@ -48,7 +48,7 @@ class ProbabilisticProxyLoss(nn.Module):
         draws: int = 5,
         proxy_kappa: float = 16.0,
         image_kappa: float | None = None,
-        logit_scale: float = 10.0,
+        logit_scale: float = 5.0,
         rescale: bool = True,
     ) -> None:
         super().__init__()

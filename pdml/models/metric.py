@@ -92,6 +92,6 @@ def spread(cams: Tensor) -> Tensor:
 
 def cam_correlation(upper: Tensor, lower: Tensor) -> Tensor:
     """The batch's mean ⟨û_i, û_j⟩ between two levels' CAMs, on the upper one's grid. (M, M)."""
-    lower = adaptive_avg_pool2d(lower, upper.shape[2:])
+    lower = adaptive_avg_pool2d(lower, (upper.shape[2], upper.shape[3]))
     upper, lower = (normalize(cams.flatten(2), dim=2) for cams in (upper, lower))
     return torch.einsum("bip,bjp->ij", upper, lower) / len(upper)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -75,9 +75,8 @@ class Network(nn.Module):
         size, pooling = architecture.embedding_size, architecture.pooling
         stages = () if pooling == "native" else architecture.stages
         self.backbone = Backbone(architecture.backbone, stages, preprocessing, weights)
-        self.projections = nn.ModuleList(
-            Projection(channels, size, pooling) for channels in self.backbone.channels
-        )
+        projections = [Projection(channels, size, pooling) for channels in self.backbone.channels]
+        self.projections = cast(list[Projection], nn.ModuleList(projections))
         self.graph = Graph(len(self.projections), size, architecture.edges)
 
     @property

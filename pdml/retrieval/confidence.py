@@ -8,7 +8,6 @@ resampled galleries of many sizes, some of which lack the query's class.
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-
 from typing import Any
 
 import numpy as np
@@ -145,7 +144,7 @@ def _resample(
     crowd = labels[~torch.isin(labels, asking)].unique()
     absent = round(_QUERIES * absent_share)
     for _ in range(count):
-        chosen = some(asking, rng.integers(2, len(asking)))
+        chosen = some(asking, int(rng.integers(2, len(asking))))
         classes = torch.cat([chosen, some(crowd, rng.random() ** 2 * len(crowd))])
         members = task.gallery[torch.isin(labels[task.gallery], classes)]
         size = len(classes) * (len(members) / len(classes)) ** rng.random() ** 0.5

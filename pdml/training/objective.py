@@ -1,5 +1,7 @@
 """A network with its losses: L = Σ_l weight_l · Loss(e^l) + Loss(d̂)."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -25,7 +27,7 @@ class Objective(nn.Module):
         self.level_weights = loss.level_weights[-model.levels :]
         self.edge_momentum = model.edge_momentum
         has_proxies = loss.distance != "none" or not loss.needs_pairs
-        self.losses = nn.ModuleList(
+        losses = nn.ModuleList(
             ProbabilisticProxyLoss(
                 classes,
                 model.embedding_size,
@@ -40,6 +42,7 @@ class Objective(nn.Module):
             ).requires_grad_(has_proxies)
             for _ in range(model.levels)
         )
+        self.losses = cast(list[ProbabilisticProxyLoss], losses)
         self.rectified: ProxyAnchor | Margin = Margin(**loss.margin.model_dump())
         if has_proxies and loss.base != "margin":
             anchor = loss.proxy_anchor
@@ -50,7 +53,7 @@ class Objective(nn.Module):
             features = self.network.features(inputs)
         raw = self.runtime.gather(self.network.project(features))
         levels = zip(self.level_weights, self.losses, raw.unbind(1), strict=True)
-        total = sum(weight * loss(level, labels) for weight, loss, level in levels)
+        total = torch.stack([weight * loss(level, labels) for weight, loss, level in levels]).sum()
         if len(features) > 1:
             batch = Embeddings.from_raw(raw, self._observe(features))
             proxies = [loss.proxies for loss in self.losses]

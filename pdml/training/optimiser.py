@@ -1,8 +1,10 @@
 """The optimiser, with a learning rate for each group of parameters, and the rates' schedule."""
 
 import math
+from collections.abc import Iterable
 
 import torch
+from torch import Tensor
 
 from pdml.params import Train
 from pdml.training.objective import Objective
@@ -10,9 +12,9 @@ from pdml.training.objective import Objective
 
 def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer:
     network, losses = objective.network, objective.losses
-    members = {
+    members: dict[str, Iterable[Tensor | None]] = {
         "backbone": network.backbone.parameters(),
-        "projection": network.projections.parameters(),
+        "projection": [projection.weight for projection in network.projections],
         "reliability": network.graph.parameters(),
         "proxies": [loss.proxies for loss in losses],
         "concentration": [loss.log_kappa for loss in losses],

@@ -31,9 +31,7 @@ class Trainer:
         if self.runtime.processes > 1 and device.type == "cuda" and not train.freeze_batchnorm:
             nn.SyncBatchNorm.convert_sync_batchnorm(backbone)
         self.objective = objective.to(device)
-        for module in backbone.modules():
-            if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone.to(memory_format=torch.channels_last)
         self.optimiser = build_optimiser(objective, train)
         self.scaler = torch.GradScaler(device.type, enabled=objective.dtype == torch.float16)
         self.learning = [p for p in backbone.parameters() if p.requires_grad]

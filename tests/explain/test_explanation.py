@@ -30,11 +30,19 @@ def test_contributions_sum_to_the_distance(options):
     assert (explanation.unreliable is None) == ("levels" in options)
 
 
-def test_the_two_maps_share_out_the_distance():
-    explanation = pair_of(random_network(), b=torch.zeros(3, 64, 64)).explain()
-    assert explanation.maps.mean((1, 2)).sum().item() == pytest.approx(
-        explanation.distance, rel=1e-3
+@pytest.mark.parametrize(("pooling", "scale"), [("avg", 2 / 4), ("native", 2)])
+def test_the_map_is_the_distances_gradient_in_each_positions_strength(pooling, scale):
+    network = random_network(1, pooling)
+    network.projections[0].centre.zero_()
+    pair, strength = (
+        pair_of(network, b=torch.zeros(3, 64, 64)),
+        torch.ones(2, 2, requires_grad=True),
     )
+    a, b = pair.views
+    corners = pair.difference_map(0)[::63, ::63]
+    network.backbone.net.layer4.register_forward_hook(lambda _, __, out: out * strength)
+    pair.metric.distance(network(a.pixels[None]), b.embedding).backward()
+    torch.testing.assert_close(scale * corners, strength.grad, rtol=1e-3, atol=1e-6)
 
 
 def test_the_least_reliable_node_is_traced_along_its_strongest_edges():
@@ -73,5 +81,5 @@ def test_pointing_asks_whether_the_peak_is_on_a_differing_part(birds):
     differing, bird = differing_regions(*arguments)
     preprocessing, truth = random_network(size=128).preprocessing, torch.tensor(differing).float()
     chance = pytest.approx(differing.sum() / bird.sum())
-    assert faithfulness.pointing(truth, *arguments, preprocessing) == (1, chance)
-    assert faithfulness.pointing(-truth, *arguments, preprocessing) == (0, chance)
+    assert faithfulness.pointing(truth, (differing, bird), preprocessing) == (1, chance)
+    assert faithfulness.pointing(-truth, (differing, bird), preprocessing) == (0, chance)

@@ -1,0 +1,29 @@
+"""Experiments side by side."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
+
+from pdml.report.style import literal, restrain, titled
+
+
+def comparison_figure(summary: pd.DataFrame, metric: str, by: str) -> Figure:
+    """A metric's `mean` and `std` against one level of the index, a series for each of the rest."""
+    figure = titled(7.5, 4.8, f"{metric} against {by}", "Mean ± standard deviation over seeds.")
+    axes = restrain(figure.add_axes((0.11, 0.12, 0.85, 0.66)), by, metric)
+    table, others = summary.reset_index(), [name for name in summary.index.names if name != by]
+    numeric = pd.api.types.is_any_real_numeric_dtype(table[by])
+    if not numeric:
+        table[by], names = pd.factorize(table[by].astype(str))
+        axes.set_xticks(range(len(names)), names, **literal(8.5))
+    for values, rows in table.groupby(others, dropna=False) if others else [((), table)]:
+        label = ", ".join(f"{name} {value}" for name, value in zip(others, values, strict=True))
+        line = "o-" if numeric else "o"
+        axes.errorbar(rows[by], rows["mean"], rows["std"], fmt=line, capsize=3, label=label)
+    if numeric and 0 < 20 * table[by].min() < table[by].max():
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(ScalarFormatter())
+    if others:
+        for text in axes.legend(frameon=False).texts:
+            text.set(**literal(8))
+    return figure
