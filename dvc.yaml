@@ -79,6 +79,7 @@ stages:
       - pdml/distributions
       - pdml/errors.py
       - pdml/files.py
+      - pdml/linalg.py
       - pdml/losses
       - pdml/models
       - pdml/params.py

@@ -25,7 +25,8 @@ model:
   pooling: avg_max  # avg | avg_max | native (the backbone's own, such as a class token)
   edges: 32  # AVSL's k: the lower nodes that can stand in for a node
   edge_momentum: 0.5
-  whitening: 0.5  # 0 to 1: how far the first projection evens out variation within classes
+  whitening: 1  # 0 to 1: how far the first projection evens out variation within classes
+  ridge: 0.2  # added to each variance before whitening, as a share of the mean variance
   kappa: 200  # the typical first concentration of an image
 
 loss:
@@ -34,7 +35,7 @@ loss:
   omega: 0.1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy
-  logit_scale: 5  # the first temperature makes logits rise this much per unit of cosine
+  logit_scale: 3  # the first temperature makes logits rise this much per unit of cosine
   level_weights: [0.25, 0.5, 1]
   proxy_anchor:  # on squared distances between unit vectors
     scale: 16

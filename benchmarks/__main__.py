@@ -16,7 +16,10 @@ if __name__ == "__main__":
     options = parser.parse_args()
     searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
     benchmarks = {
-        **{run.__name__: run for run in [training.loss, training.all_proxies, training.step]},
+        "loss": training.loss,
+        "avsl_memory": partial(training.all_proxies, "none"),
+        "joined_memory": partial(training.all_proxies, "el_nivmf"),
+        "step": training.step,
         **{run.__name__: partial(run, options.model, options.images) for run in searches},
         **{run.__name__: run for run in [data.metrics, data.split]},
     }

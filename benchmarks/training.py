@@ -38,12 +38,12 @@ def loss() -> str:
     return f"{own:.3f} s against {peer:.3f} s, {own / peer:.2f} times; adds {added:.2f} GB"
 
 
-def all_proxies() -> str:
-    """The memory of the joined model's whole loss at B = 180, against all proxies."""
+def all_proxies(distance: str) -> str:
+    """The memory of three levels' losses and the rectified one, at B = 180, against all proxies."""
     raw, labels = torch.randn(180, 3, M, requires_grad=True), torch.randint(C, (180,))
     before, graph = peak_gb(), Graph(3, M, 128)
     graph.edges.uniform_()
-    losses = [ProbabilisticProxyLoss(C, M, omega=0.1) for _ in range(3)]
+    losses = [ProbabilisticProxyLoss(C, M, distance, omega=0.1) for _ in range(3)]
     batch = Embeddings.from_raw(raw, torch.rand(180, 2, M) / 20)
     total = rectified_loss(
         ProxyAnchor(), graph.metric(), batch, labels, [x.proxies for x in losses]

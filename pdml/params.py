@@ -65,6 +65,7 @@ class Model(Section):
     edges: Count
     edge_momentum: Share
     whitening: Annotated[Number, Field(ge=0, le=1)]
+    ridge: Positive
     kappa: Positive
 
 

@@ -6,10 +6,16 @@ This is the paper's form, and not a normalised density: its scale acts as a lear
 """
 
 import math
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from pdml.distributions.bessel import log_normalizer, precise
+from pdml.linalg import inner
+
+_CPU_BLOCK = 2048  # proxies at a time, to stay in the cache
 
 
 def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> Tensor:
@@ -22,14 +28,59 @@ def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> T
         directions: each proxy's unit μ, (C, M).
         log_kappa: each proxy's log diag K, (C, M).
     """
-    squares = (2 * log_kappa).exp()
-    pulled = squares * directions
-    norm_squared = precise((pulled * directions).sum(1))
-    log_scale = (
-        log_normalizer(norm_squared, points.shape[-1])
-        + precise(log_kappa.sum(1))
-        - norm_squared.log() / 2
-    )
-    lengths = (points.square() + 1e-12) @ squares.T  # a zero embedding has no length
-    alignment = (points @ pulled.T) * lengths.rsqrt()
-    return precise(alignment.logsumexp(0)) + (log_scale - math.log(len(points)))
+    size = _CPU_BLOCK if points.is_cpu else len(directions)
+    squared = points.square() + 1e-12  # a zero embedding has no length
+    log_sums, norms = [], []
+    for block in zip(directions.split(size), log_kappa.split(size), strict=True):
+        squares, pulled, norm = _Stretch.apply(*block)
+        log_sums.append(_LogSumExpRatio.apply(inner(points, pulled), inner(squared, squares)))
+        norms.append(norm)
+    norm_squared = precise(torch.cat(norms))
+    log_d = precise(log_kappa.sum(1)) - norm_squared.log() / 2
+    log_scale = log_normalizer(norm_squared, points.shape[-1]) + log_d - math.log(len(points))
+    return precise(torch.cat(log_sums, dim=1)) + log_scale
+
+
+# With thousands of classes, autograd's own temporaries for these two would be costly.
+
+
+class _Stretch(torch.autograd.Function):
+    """diag K² (C, M), K²μ (C, M) and ‖Kμ‖² (C,), of μ and log diag K."""
+
+    @staticmethod
+    def forward(ctx: Any, directions: Tensor, log_kappa: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        squares = log_kappa.exp().square_()
+        pulled = squares * directions
+        ctx.save_for_backward(directions, squares, pulled)
+        return squares, pulled, torch.linalg.vecdot(pulled, directions)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+        directions, squares, pulled = ctx.saved_tensors
+        of_squares, of_pulled, of_norm = grads[0], grads[1], grads[2][:, None]
+        shared = torch.addcmul(of_pulled, of_norm, directions)
+        of_log_kappa = torch.addcmul(of_squares, shared, directions).mul_(squares).mul_(2)
+        return shared.mul_(squares).addcmul_(of_norm, pulled), of_log_kappa
+
+
+class _LogSumExpRatio(torch.autograd.Function):
+    """log Σ_i exp(a_i / √b_i), over the first dimension."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        scales = b.rsqrt()
+        ratios = a * scales
+        largest = ratios.amax(0)
+        terms = (ratios - largest).exp_()
+        total = terms.sum(0)
+        of_a = terms.mul_(scales)
+        ctx.save_for_backward(of_a, ratios.mul_(of_a).mul_(scales), total)
+        return total.log().add_(largest)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        of_a, of_b, total = ctx.saved_tensors
+        grad = grad / total
+        return of_a * grad, of_b * (-0.5 * grad)

@@ -1,5 +1,7 @@
 """AVSL's loss on the rectified distance, which trains the reliabilities and nothing else."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -9,7 +11,7 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 
 
-def proxy_distances(metric: Metric, batch: Embeddings, proxies: list[Tensor]) -> Tensor:
+def proxy_distances(metric: Metric, batch: Embeddings, proxies: Sequence[Tensor]) -> Tensor:
     """d̂(x, p) = Σ_l [λ·ê² − 2 (λ∘ê)·p̂ + λ·p̂²] for all proxies, (B, C), with no B×C×M tensor.
 
     A proxy has no CAM, so it takes the batch's mean spread, and λ depends on the image alone.
@@ -32,7 +34,7 @@ def rectified_loss(
     metric: Metric,
     batch: Embeddings,
     labels: Tensor,
-    proxies: list[Tensor],
+    proxies: Sequence[Tensor],
 ) -> Tensor:
     """Loss(d̂), against the proxies or over the batch's pairs, with the nodes δ detached."""
     batch = batch.map(Tensor.detach)

@@ -19,13 +19,14 @@ quickstart:
     model.pooling: avg_max
     model.edges: 32
     model.edge_momentum: 0.5
-    model.whitening: 0.5
+    model.whitening: 1
     model.kappa: 200
     loss.distance: el_nivmf
     loss.base: proxy_anchor
     loss.omega: 0.1
     loss.draws: 5
     loss.proxy_kappa: 16
+    loss.logit_scale: 3
     loss.level_weights: [0.25, 0.5, 1]
     loss.proxy_anchor.level_negative: 2.2
     augment.crop_scale: 0.6
@@ -60,8 +61,9 @@ laptop:
     model.edges: 64
     model.kappa: 400
     augment.crop_scale: 0.5
-    train.epochs: 8
+    train.epochs: 10
     train.min_steps: 200
+    train.lr.backbone: 0.0003
 
 frozen:
   about: one level on a frozen DINOv2-S, whose features are computed once
@@ -116,6 +118,7 @@ cub200-nivmf:
     train.lr.temperature: 0.002
   ours: &nivmf-ours
     model.kappa: 400
+    loss.logit_scale: 10
     train.lr.concentration: 0.01  # on log K; the authors step K itself, at 0.2
 
 cub200-nivmf-128:

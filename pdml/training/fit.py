@@ -68,7 +68,7 @@ def fit(
     for epoch in range(len(history), params.train.epochs + 1):
         row: dict[str, float] = {"epoch": epoch, "loss": math.nan}
         if epoch == 0:
-            initialise(trainer.objective, plain, labels, params.model.whitening, params.model.kappa)
+            initialise(trainer.objective, plain, labels, params.model)
         else:
             row["loss"] = trainer.run_epoch(epoch, augmented, labels)
         if held_out is not None:

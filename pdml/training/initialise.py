@@ -6,15 +6,12 @@ from torch.nn.functional import normalize
 
 from pdml.data.loading import Inputs, load_batches
 from pdml.models.inference import BATCH_SIZE
+from pdml.params import Model
 from pdml.training.objective import Objective
-
-_RIDGE = 0.5  # added to each variance before whitening, as a share of the mean variance
 
 
 @torch.no_grad()
-def initialise(
-    objective: Objective, inputs: Inputs, labels: Tensor, whitening: float, kappa: float
-) -> None:
+def initialise(objective: Objective, inputs: Inputs, labels: Tensor, model: Model) -> None:
     """Centre each level's features, project them to a typical norm κ, and put proxies at means."""
     network = objective.network
     counts = labels.bincount().double()[:, None]
@@ -26,24 +23,27 @@ def initialise(
         means = sums / counts - centre
         total = products / len(labels) - centre.outer(centre)
         within = total - (counts * means).T @ means / len(labels)
-        weight = first_projection(total, within, len(projection.weight), whitening)
+        weight = first_projection(total, within, model.embedding_size, model.whitening, model.ridge)
         mean_square = ((weight @ total) * weight).sum()
         projection.centre.copy_(centre.float())
         projection.weight.copy_(weight.float())
-        projection.gain.copy_((kappa / mean_square.clamp_min(1e-12).sqrt()).float())
+        projection.gain.copy_((model.kappa / mean_square.clamp_min(1e-12).sqrt()).float())
         loss.proxies.copy_(normalize(means @ weight.T).float())
 
 
-def first_projection(total: Tensor, within: Tensor, size: int, whitening: float) -> Tensor:
+def first_projection(
+    total: Tensor, within: Tensor, size: int, whitening: float, ridge: float
+) -> Tensor:
     """A (M, C): even out variation within classes, keep the M main directions left, and rotate.
 
     The rotation spreads the variance over all nodes. At `whitening` 0, A is orthogonal.
 
     Args:
         total, within: the features' covariance, over all images and within classes, (C, C).
+        ridge: added to each variance before whitening, as a share of the mean variance.
     """
     variances, axes = torch.linalg.eigh(within)
-    scales = (variances.clamp_min(0) + _RIDGE * total.diag().mean() + 1e-12) ** (-whitening / 2)
+    scales = (variances.clamp_min(0) + ridge * total.diag().mean() + 1e-12) ** (-whitening / 2)
     whiten = axes * (scales / scales.square().mean().sqrt())
     main = torch.linalg.eigh(whiten.T @ total @ whiten).eigenvectors[:, -size:]
     rotation = torch.nn.init.orthogonal_(total.new_empty(size, main.shape[1]))

@@ -60,7 +60,8 @@ def test_cos_is_minus_the_cosine():
     )
 
 
-def test_nivmf_equals_its_equation():
+def test_nivmf_equals_its_equation(monkeypatch):
+    monkeypatch.setattr("pdml.distributions.nivmf._CPU_BLOCK", 3)
     images, proxies, log_kappa = inputs = leaves(M)
     classes = list(zip(proxies, log_kappa, strict=True))
     literal = table(lambda z, p: -literal_nivmf(z / z.norm(), *p), images, classes)

@@ -33,18 +33,19 @@ def test_loss_and_gradients_stay_finite(distance, dtype, rescale):
 
 @pytest.mark.parametrize("distance", DISTANCES)
 def test_defaults_train_an_ordinary_linear_head(distance):
-    def draw(classes):
-        labels = torch.arange(classes).repeat(10)
+    def draw(classes, each):
+        labels = torch.arange(classes).repeat(each)
         signal = torch.randn(classes, 8)[labels] + 0.2 * torch.randn(len(labels), 8)
         return torch.cat([signal, 2 * torch.randn(len(labels), 24)], dim=1) / 10, labels
 
-    (inputs, labels), (unseen, new_labels) = draw(40), draw(20)
+    (inputs, labels), (unseen, new_labels) = draw(40, 40), draw(20, 10)
     head, loss = torch.nn.Linear(32, 64), ProbabilisticProxyLoss(40, 64, distance)
     optimiser = torch.optim.Adam([*head.parameters(), *loss.parameters()], lr=0.01)
     assert retrieval_metrics(head(unseen), new_labels, nmi=False)["recall@1"] < 0.4
-    for _ in range(80):
+    for _ in range(120):
         optimiser.zero_grad()
-        loss(head(inputs), labels).backward()
+        rows = torch.randperm(len(labels))[:256]
+        loss(head(inputs[rows]), labels[rows]).backward()
         optimiser.step()
     assert retrieval_metrics(head(unseen), new_labels, nmi=False)["recall@1"] > 0.8
 

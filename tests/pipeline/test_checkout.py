@@ -47,7 +47,7 @@ def ran(output):
 
 def interrupt(project, action):
     """Start training afresh, and act once its first epoch is done."""
-    process = project.start("dvc repro --force --single-item train")
+    process = project.start("exec dvc repro --force --single-item train")
     assert any("epoch 1:" in line for line in process.stdout)
     action(process)
     return process.communicate(timeout=300)[0]
@@ -82,7 +82,7 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
     assert metrics["map@r"] > metrics["untrained_map@r"] + 0.1
     assert pd.read_csv(finished / "reports/history.csv")["epoch"].tolist() == [0, 1, 2, 3]
     assert finished.json("reports/attribution.json")["pointing"]["chance"] > 0
-    assert f"{metrics['recall@1']:.3f}" in (finished / "reports/index.html").read_text()
+    assert f"{metrics['recall@1']:.1%}" in (finished / "reports/index.html").read_text()
 
     monkeypatch.chdir(finished.folder)
     manifest = read_table(finished / "data/manifest.csv")

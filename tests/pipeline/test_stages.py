@@ -11,7 +11,17 @@ from pdml.params import read_yaml
 from tests.support import ROOT
 
 STAGES = read_yaml(ROOT / "dvc.yaml")["stages"]
-LAYERS = ["errors", "files", "console", "params", "runtime", "data", "distributions", "models"]
+LAYERS = [
+    "errors",
+    "files",
+    "console",
+    "params",
+    "runtime",
+    "linalg",
+    "data",
+    "distributions",
+    "models",
+]
 LAYERS += ["losses", "retrieval", "training", "evaluation", "explain", "report", "serving"]
 LAYERS += ["project", "cli"]
 

@@ -77,7 +77,9 @@ def test_schedules(tiny):
 
 def test_whitening_shrinks_the_directions_that_vary_within_classes():
     within = torch.diag(torch.tensor([9.0, 0.1, 0.1])).double()
-    plain, white = (first_projection(within + torch.eye(3), within, 3, power) for power in (0, 1))
+    plain, white = (
+        first_projection(within + torch.eye(3), within, 3, power, 0.2) for power in (0, 1)
+    )
     torch.testing.assert_close(plain.T @ plain, torch.eye(3).double())
     assert white[:, 0].norm() < white[:, 1].norm() / 2
 

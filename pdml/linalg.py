@@ -1,0 +1,16 @@
+"""The one matrix product on which the losses spend their time."""
+
+from torch import Tensor
+from torch.nn.functional import conv2d
+
+
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """a bᵀ, for a (..., M) and b (C, M).
+
+    On a CPU a large one runs as a 1×1 convolution. That takes it from MKL to oneDNN, which is twice
+    as fast on AMD's processors.
+    """
+    if not a.is_cpu or a.numel() * len(b) < 2**24:
+        return a @ b.T
+    column = a.reshape(1, -1, 1, a.shape[-1]).permute(0, 3, 1, 2)
+    return conv2d(column, b[:, :, None, None]).permute(0, 2, 3, 1).reshape(*a.shape[:-1], -1)
