@@ -90,7 +90,7 @@ stages:
     outs:
       - data/checkpoint
     plots:
-      - reports/history.csv: {cache: false, x: epoch, y: map@r}
+      - reports/history.csv: {cache: false, x: epoch, y: loss}
 
   embed:
     cmd: python -m stages.embed
@@ -109,6 +109,7 @@ stages:
       - pdml/data/transforms.py
       - pdml/errors.py
       - pdml/files.py
+      - pdml/linalg.py
       - pdml/models
       - pdml/params.py
       - pdml/retrieval/confidence.py
@@ -138,6 +139,7 @@ stages:
       - pdml/errors.py
       - pdml/evaluation
       - pdml/files.py
+      - pdml/linalg.py
       - pdml/models
       - pdml/params.py
       - pdml/retrieval
@@ -170,6 +172,7 @@ stages:
       - pdml/errors.py
       - pdml/explain
       - pdml/files.py
+      - pdml/linalg.py
       - pdml/models
       - pdml/params.py
       - pdml/retrieval/scores.py
@@ -207,6 +210,7 @@ stages:
       - pdml/evaluation/statistics.py
       - pdml/explain
       - pdml/files.py
+      - pdml/linalg.py
       - pdml/models/backbone.py
       - pdml/models/embeddings.py
       - pdml/models/metric.py

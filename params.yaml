@@ -6,7 +6,7 @@ dataset:
   path: data/custom  # a folder, archive or CSV: your images, or a benchmark already on disk
   seed: 0  # draws and splits the data
   test_share: 0.2  # of the classes, where the data has no split of its own
-  validation_share: 0.125  # of the other classes; 0 keeps the last epoch and fits no confidence
+  validation_share: 0.125  # of the other classes; 0 draws none, and then the last epoch is kept
   skip_unreadable: false  # true passes over broken images and counts them
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
@@ -80,7 +80,7 @@ train:
     reliability: 0.001
 
 confidence:
-  galleries: 100  # resampled from the validation images
+  galleries: 50  # resampled from the validation images, for each of the two models
   absent_share: 0.05  # of queries, assumed to have no match in the gallery
 
 evaluate:

@@ -36,4 +36,8 @@ def _split_seconds(count: int) -> float:
             path = Path(folder, str(number // 6), f"{number}.jpg")
             path.parent.mkdir(exist_ok=True)
             Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
-        return seconds(lambda: make_manifest(list_folder(Path(folder)), seed=0))
+        return seconds(
+            lambda: make_manifest(
+                list_folder(Path(folder)), seed=0, test_share=0.2, validation_share=0.125
+            )
+        )

@@ -34,7 +34,7 @@ def loss() -> str:
     before, ours = peak_gb(), ProbabilisticProxyLoss(C, M)
     run(ours)
     added, theirs = peak_gb() - before, ProxyAnchorLoss(C, M)
-    own, peer = median_seconds(lambda: run(ours), lambda: run(theirs), repeats=30)
+    own, peer = median_seconds(lambda: run(ours), lambda: run(theirs), repeats=50)
     return f"{own:.3f} s against {peer:.3f} s, {own / peer:.2f} times; adds {added:.2f} GB"
 
 
@@ -88,6 +88,6 @@ def _step(classes: int) -> str:
     batch = torch.rand(64, 3, 224, 224), torch.randint(classes, (64,))
     batch = tuple(tensor.to(runtime.device) for tensor in batch)
     own, peer = median_seconds(
-        lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=3
+        lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=5
     )
     return f"C = {classes}: {own:.2f} s against {peer:.2f} s, {own / peer:.2f} times"

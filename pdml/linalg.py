@@ -1,4 +1,4 @@
-"""The one matrix product on which the losses spend their time."""
+"""The two operations on which the losses and the CAMs spend their time."""
 
 from torch import Tensor
 from torch.nn.functional import conv2d
@@ -14,3 +14,8 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
         return a @ b.T
     column = a.reshape(1, -1, 1, a.shape[-1]).permute(0, 3, 1, 2)
     return conv2d(column, b[:, :, None, None]).permute(0, 2, 3, 1).reshape(*a.shape[:-1], -1)
+
+
+def unit(values: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
+    """`normalize`, in fewer passes over a large tensor and its gradient."""
+    return values * (values * values).sum(dim, keepdim=True).clamp_min(1e-24).rsqrt()

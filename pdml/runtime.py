@@ -41,7 +41,10 @@ class Runtime:
     def start(cls, device: str, workers: int | None) -> "Runtime":
         """Like `alone`, but with image loaders, and joined to the processes `launch` started."""
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available())
+            on_cpu = device == "cpu" or not torch.cuda.is_available()
+            if not on_cpu and int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
+                raise PdmlError("hardware.processes is more than this machine's GPUs")
+            state = PartialState(cpu=on_cpu)
             runtime = cls.alone(str(state.device))
             runtime = replace(runtime, rank=state.process_index, processes=state.num_processes)
         else:
@@ -103,8 +106,6 @@ def launch(module: str, processes: int, machines: int = 1, address: str = "") ->
     """
     if processes * machines == 1 or "LOCAL_RANK" in os.environ:
         return False
-    if 0 < torch.cuda.device_count() < processes:
-        raise PdmlError(f"hardware.processes is {processes}, more than this machine's GPUs")
     meeting = ["--standalone", "--local-addr=127.0.0.1"]
     if machines > 1:
         host, port = address.split(":")

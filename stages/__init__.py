@@ -1,6 +1,10 @@
 """The pipeline's stages. Each reads the params, calls pdml and writes its outputs."""
 
+import os
 import time
+
+# On Linux, torch then takes huge pages for large tensors, which speeds up a CPU by a tenth or more.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 STARTED = time.time()
 """When this stage began: before it imported any code that someone might go on to edit."""

@@ -9,8 +9,11 @@ from stages.harness import stage
 
 with stage("split") as run:
     dataset = run.params.dataset
+    listing = read_table(paths.LISTING)
+    if "split" in listing:
+        print("The data has a split of its own, so dataset.test_share has no effect.")
     manifest, audit = make_manifest(
-        read_table(paths.LISTING),
+        listing,
         **dataset.model_dump(exclude={"name", "path"}),
         keep_duplicates=dataset.name in BENCHMARKS,
     )

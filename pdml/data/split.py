@@ -17,8 +17,8 @@ def make_manifest(
     listing: pd.DataFrame,
     *,
     seed: int,
-    test_share: float = 0.2,
-    validation_share: float = 0.125,
+    test_share: float,
+    validation_share: float,
     skip_unreadable: bool = False,
     train_on_all: bool = False,
     keep_duplicates: bool = False,
@@ -82,8 +82,9 @@ def _with_validation(
     tested = table["split"] == "test"
     trained = (table if train_on_all else table[tested])["label"].unique()
     drawn = hold_out(table[~tested], share, f"validation {seed}", min_left=2, trained=trained)
-    table.loc[drawn, "split"] = "validation"
-    if share and drawn.empty:
+    if table.loc[drawn, "label"].nunique() > 1:
+        table.loc[drawn, "split"] = "validation"
+    elif share:
         notes.append("There are too few images to spare a validation set: the last epoch is used.")
     return table
 

@@ -28,9 +28,9 @@ class Evaluation:
     facts: dict[str, Any]
     """What the metrics were measured on, and figures that are not fractions."""
     queries: pd.DataFrame
-    """A row for each scored query, indexed by its row in the test set: `kappa`, `right`, `rank`,
-    `map@r`, `confidence` (NaN if not fitted), and for its j-th neighbour from 1 `neighbour_j`
-    (a row, or −1 for none) and `distance_j`."""
+    """A row for each scored query, surest first, indexed by its row in the test set: `kappa`,
+    `right`, `rank`, `map@r`, `confidence` (NaN if not fitted), and for its j-th neighbour from 1
+    `neighbour_j` (a row, or −1 for none) and `distance_j`."""
     classes: pd.DataFrame
     """A row for each class, worst first."""
 
@@ -73,6 +73,7 @@ def evaluate(
     if "hidden" in test:
         correlation = test["hidden"].corr(pd.Series(items.kappa.numpy()), method="spearman")
         facts["kappa_hidden_correlation"] = None if pd.isna(correlation) else float(correlation)
+    queries = queries.sort_values(["confidence", "distance_1"], ascending=[False, True])
     return Evaluation(metrics, facts, queries, class_table(queries, test["label"]))
 
 
@@ -81,11 +82,7 @@ def _queries(
 ) -> tuple[pd.DataFrame, dict[str, float | None]]:
     """The table of queries, and how well each signal tells a right top match from a wrong one."""
     found = task.search(metric, items, NEIGHBOURS)
-    kappa, gallery, labels = (
-        items.kappa[task.queries],
-        items[task.gallery],
-        task.labels[task.gallery],
-    )
+    kappa, labels = items.kappa[task.queries], task.labels[task.gallery]
     columns = {"kappa": kappa, "right": task.hits(found)[:, 0], "confidence": kappa * torch.nan}
     rows = torch.where(found.distances.isfinite(), task.gallery[found.indices], -1)
     for j in range(min(SHOWN, rows.shape[1])):
@@ -100,10 +97,10 @@ def _queries(
     for name, known in {"unlabelled_confidence": None, "confidence": labels}.items():
         trust |= dict.fromkeys([f"{name}_auroc", f"{name}_ece", f"{name}_if_absent"])
         if calibration is not None:
-            table["confidence"] = calibration(kappa, found, gallery, known).numpy()
+            table["confidence"] = calibration(kappa, found, known).numpy()
             trust[f"{name}_auroc"] = auroc(right, table["confidence"])
             trust[f"{name}_ece"] = calibration_error(right, table["confidence"])
-            trust[f"{name}_if_absent"] = calibration(kappa, strangers, gallery, known).mean().item()
+            trust[f"{name}_if_absent"] = calibration(kappa, strangers, known).mean().item()
     return table, trust
 
 

@@ -43,8 +43,7 @@ class Attribution:
 
     def examples(self, items: Embeddings, queries: pd.DataFrame, count: int) -> list[Triplet]:
         """Right matches of falling confidence, then the most confident mistakes; one a class."""
-        ranked = queries.sort_values(["confidence", "distance_1"], ascending=[False, True])
-        ranked = ranked.assign(label=self.test["label"]).drop_duplicates(["right", "label"])
+        ranked = queries.assign(label=self.test["label"]).drop_duplicates(["right", "label"])
         right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
         triplets = [
             *(

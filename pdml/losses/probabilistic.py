@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from pdml.distributions.bessel import mean_cosine, precise
 from pdml.errors import PdmlError
+from pdml.linalg import unit
 from pdml.losses.distances import DISTANCES
 from pdml.losses.proxy_anchor import ProxyAnchor
 
@@ -80,7 +81,7 @@ class ProbabilisticProxyLoss(nn.Module):
         with torch.autocast(embeddings.device.type, enabled=False):
             images = self._rescaled(embeddings.to(self.proxies.dtype))
             labels = labels.to(images.device, torch.long)
-            proxies = normalize(self.proxies)
+            proxies = unit(self.proxies)
             if self.distance is None or self.log_temperature is None:
                 return self.base(normalize(images), labels, proxies)
             distances = self.distance(images, proxies, self.log_kappa)

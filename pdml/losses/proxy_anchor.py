@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pdml.linalg import inner
+
 
 @dataclass(frozen=True)
 class ProxyAnchor:
@@ -17,7 +19,7 @@ class ProxyAnchor:
 
     def __call__(self, embeddings: Tensor, labels: Tensor, proxies: Tensor) -> Tensor:
         """The loss of unit embeddings (B, M) and unit proxies (C, M), with d = 2 − 2 cos."""
-        return self.from_distances(2 - 2 * (embeddings @ proxies.T), labels)
+        return self.from_distances(2 - 2 * inner(embeddings, proxies), labels)
 
     def from_distances(self, distances: Tensor, labels: Tensor) -> Tensor:
         """The loss of distances d (B, C), with P⁺ the proxies that have an image in the batch.

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
+from pdml.linalg import inner, unit
 from pdml.losses.pairs import Margin
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.models.embeddings import Embeddings
@@ -24,8 +24,7 @@ def proxy_distances(metric: Metric, batch: Embeddings, proxies: Sequence[Tensor]
     for weight, level, proxy in zip(
         weights.unbind(1), batch.levels.unbind(1), proxies, strict=True
     ):
-        distances = torch.addmm(distances, weight * level, proxy.T, alpha=-2)
-        distances = torch.addmm(distances, weight, proxy.square().T)
+        distances = distances + inner(-2 * weight * level, proxy) + inner(weight, proxy.square())
     return distances
 
 
@@ -40,5 +39,5 @@ def rectified_loss(
     batch = batch.map(Tensor.detach)
     if isinstance(loss, Margin):
         return loss.from_distances(metric.distance(batch[:, None], batch), labels)
-    directions = [torch.nn.functional.normalize(proxy.detach()) for proxy in proxies]
+    directions = [unit(proxy.detach()) for proxy in proxies]
     return loss.from_distances(proxy_distances(metric, batch, directions), labels)

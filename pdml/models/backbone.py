@@ -80,7 +80,7 @@ class Backbone(nn.Module):
 
     def _standardised(self, images: Tensor) -> Tensor:
         """Channels last, in which convolutions run faster on both CPUs and GPUs."""
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return images.clone(memory_format=torch.channels_last).sub_(self.mean).div_(self.std)
 
     @torch.no_grad()
     def _probe(self, name: str) -> list[int]:

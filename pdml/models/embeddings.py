@@ -69,8 +69,15 @@ class Embeddings:
         return Embeddings(*map(function, self.tensors().values()))
 
     def to(self, device: torch.device | str) -> "Embeddings":
-        here = self.kappa.device == torch.device(device)
-        return self if here else self.map(lambda tensor: tensor.to(device))
+        """These embeddings on a device. The copy is kept, so that a gallery is moved only once."""
+        device = torch.device(device)
+        if device != self.kappa.device and device not in self._copies:
+            self._copies[device] = self.map(lambda tensor: tensor.to(device))
+        return self._copies.get(device, self)
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, "Embeddings"]:
+        return {}
 
     def take(self, rows: Tensor) -> "Embeddings":
         """`self[rows]`, several times faster for many rows."""

@@ -73,7 +73,9 @@ def pooled_features(
 def _map(function: Callable[[Tensor], T], inputs: Inputs, runtime: Runtime) -> list[T]:
     batches = runtime.own_batches(len(inputs), BATCH_SIZE)
     loaded = load_batches(inputs, batches, runtime.device, runtime.workers)
-    return runtime.collect(list(map(function, runtime.progress(loaded, "embedding", len(batches)))))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        results = list(map(function, runtime.progress(loaded, "embedding", len(batches))))
+    return runtime.collect(results)
 
 
 def _fingerprint(backbone: Backbone) -> str:

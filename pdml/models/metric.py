@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
+from pdml.linalg import unit
 from pdml.models.embeddings import Embeddings
 
 _SHARPNESS = 10  # inside the sigmoid; from the authors' code, not their paper
@@ -86,12 +87,15 @@ def spread(cams: Tensor) -> Tensor:
     """s: the deviation of CAMs (B, M, H, W), once shifted to minimum 0 and scaled to sum 1."""
     shifted = cams - cams.amin((2, 3), keepdim=True)
     total = shifted.sum((2, 3))
-    deviation = (shifted - shifted.mean((2, 3), keepdim=True)).square().mean((2, 3)).sqrt()
+    deviation = shifted.sub_(shifted.mean((2, 3), keepdim=True)).square_().mean((2, 3)).sqrt()
     return deviation / total.clamp_min(1e-12)
 
 
 def cam_correlation(upper: Tensor, lower: Tensor) -> Tensor:
     """The batch's mean ⟨û_i, û_j⟩ between two levels' CAMs, on the upper one's grid. (M, M)."""
-    lower = adaptive_avg_pool2d(lower, (upper.shape[2], upper.shape[3]))
-    upper, lower = (normalize(cams.flatten(2), dim=2) for cams in (upper, lower))
-    return torch.einsum("bip,bjp->ij", upper, lower) / len(upper)
+    lower = lower.cpu() if lower.is_mps else lower  # MPS pools only by whole factors
+    lower = adaptive_avg_pool2d(lower, (upper.shape[2], upper.shape[3])).to(upper.device)
+    rows, columns = (
+        unit(cams, (2, 3)).permute(0, 2, 3, 1).flatten(0, 2) for cams in (upper, lower)
+    )
+    return rows.T @ columns / len(upper)

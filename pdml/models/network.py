@@ -6,9 +6,10 @@ from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, max_pool2d
 
 from pdml.data.transforms import Preprocessing
+from pdml.linalg import inner
 from pdml.models.backbone import Backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph, spread
@@ -44,8 +45,9 @@ class Projection(nn.Module):
 
     def pool(self, features: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C)."""
-        mean = features.mean((2, 3))
-        return mean + features.flatten(2).max(2).values if self.adds_maximum else mean
+        places = _places(features)
+        mean = places.sum(1) / places.shape[1]  # unlike mean's, its gradient takes no memory
+        return mean + places.gather(1, _peaks(features))[:, 0] if self.adds_maximum else mean
 
     def forward(self, features: Tensor) -> Tensor:
         return self.gain * linear(self.pool(features) - self.centre, self.weight)
@@ -56,12 +58,22 @@ class Projection(nn.Module):
 
         Max pooling counts as H·W times each channel's maximum, at its position.
         """
-        places = features.flatten(2).mT
+        places = _places(features)
         centred = places - self.centre
         if self.adds_maximum:
-            peaks, where = places.max(1, keepdim=True)
-            centred.scatter_add_(1, where, peaks * places.shape[1])
-        return linear(centred, self.gain * self.weight).mT.unflatten(2, features.shape[2:])
+            peaks = _peaks(features)
+            centred.scatter_add_(1, peaks, places.gather(1, peaks) * places.shape[1])
+        return inner(centred, self.gain * self.weight).mT.unflatten(2, features.shape[2:])
+
+
+def _places(features: Tensor) -> Tensor:
+    """(B, C, H, W) as (B, H·W, C): a view of channels-last memory, whose gradient stays so."""
+    return features.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _peaks(features: Tensor) -> Tensor:
+    """The place of each channel's maximum, (B, 1, C)."""
+    return max_pool2d(features.detach(), features.shape[2:], return_indices=True)[1].flatten(2).mT
 
 
 class Network(nn.Module):

@@ -9,7 +9,9 @@ from typing import Any
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
+from pdml.data.manifest import read_table
 from pdml.errors import PdmlError
+from pdml.files import file_digest
 from pdml.params import load_params
 
 METRICS, FACTS = "reports/metrics.json", "reports/evaluation.json"
@@ -59,7 +61,16 @@ def _stale_stages() -> list[str]:
     except DvcException as error:
         raise PdmlError(f"DVC cannot tell whether the metrics are fresh: {error}") from error
     images = "data/links/images"
-    if Path(images).resolve().name == "dvc.lock":  # which always differs: see `place_to_watch`
+    # A link to dvc.lock always differs (see `place_to_watch`), so the images must speak for it.
+    if Path(images).resolve().name == "dvc.lock" and _images_match_manifest():
         always = [{"changed deps": {images: "modified"}}]
         changes = {stage: change for stage, change in changes.items() if change != always}
     return list(changes)
+
+
+def _images_match_manifest() -> bool:
+    try:
+        manifest = read_table(Path("data/manifest.csv"))
+        return [file_digest(Path(path)) for path in manifest["path"]] == list(manifest["sha256"])
+    except OSError:
+        return False

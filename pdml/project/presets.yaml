@@ -89,7 +89,6 @@ cub200-nivmf:
       model.image_size: 224
       model.test_crop: 0.875
       model.embedding_size: 512
-      model.whitening: 0
       augment.flip: true
       train.schedule: step
       train.frozen_stages: 0
@@ -117,6 +116,7 @@ cub200-nivmf:
     train.lr.proxies: 0.05
     train.lr.temperature: 0.002
   ours: &nivmf-ours
+    model.whitening: 0
     model.kappa: 400
     loss.logit_scale: 10
     train.lr.concentration: 0.01  # on log K; the authors step K itself, at 0.2
@@ -199,6 +199,7 @@ cub200-avsl:
     train.lr.proxies: 0.00011
     train.lr.reliability: 0.00011
   ours:
+    model.whitening: 0
     train.epochs: 40
 
 cars196-avsl:
@@ -213,6 +214,7 @@ cars196-avsl:
     train.lr.proxies: 0.1
     train.lr.reliability: 0.1
   ours:
+    model.whitening: 0
     train.epochs: 40
 
 sop-avsl:
@@ -231,4 +233,5 @@ sop-avsl:
     train.lr.reliability: 0.06
     evaluate.ks: [1, 10, 100]
   ours:
+    model.whitening: 0
     train.epochs: 60

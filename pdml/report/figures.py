@@ -63,7 +63,7 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
 
 def _retrieval(results: Results) -> Figure:
     """Right answers over the range of sureness, then a typical mistake."""
-    ranked = results.surest_first()
+    ranked = results.queries
     right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
     chosen = _spread(right, _QUERIES - min(1, len(wrong)))
     chosen += _spread(wrong, _QUERIES - len(chosen))

@@ -28,7 +28,7 @@ def write_page(results: Results, figures: Mapping[str, Path], path: Path) -> Non
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "inline": _inline, "count": "{:,}".format}
-    ranked, classes = results.surest_first(), class_table(results.queries, results.test["label"])
+    ranked, classes = results.queries, class_table(results.queries, results.test["label"])
     params = pd.json_normalize(results.params).to_dict("records")[0]
     page = environment.get_template("page.html").render(
         results=results,

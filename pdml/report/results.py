@@ -40,10 +40,6 @@ class Results:
     def calibrated(self) -> bool:
         return bool(self.queries["confidence"].notna().any())
 
-    def surest_first(self) -> pd.DataFrame:
-        """The queries by confidence or, without one, by the distance to their top match."""
-        return self.queries.sort_values(["confidence", "distance_1"], ascending=[False, True])
-
     def image(self, row: int) -> Image.Image:
         """A test image, small enough that many can be held at once."""
         image = read_image(self.test["path"][row], boxes(self.test.loc[[row]])[0])

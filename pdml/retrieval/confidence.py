@@ -7,7 +7,7 @@ resampled galleries of many sizes, some of which lack the query's class.
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,10 @@ from pdml.retrieval.search import Neighbours
 
 log = logging.getLogger(__name__)
 
-NEIGHBOURS = 20
+NEIGHBOURS = 50
 """How many neighbours a confidence reads."""
 
+_REACH = 0.15  # a neighbour this share farther than the top match weighs 1/e
 _QUERIES = 100  # of each resampled gallery
 _LARGEST_GALLERY = 5000
 _CROWD = 3000
@@ -46,43 +47,32 @@ class Calibration:
         """The calibration in a model's description, if it has one."""
         return cls(**description["confidence"]) if description.get("confidence") else None
 
-    def __call__(
-        self, kappa: Tensor, found: Neighbours, gallery: Embeddings, labels: Tensor | None
-    ) -> Tensor:
+    def __call__(self, kappa: Tensor, found: Neighbours, labels: Tensor | None) -> Tensor:
         """The probabilities (n,) for queries of concentration `kappa`, given `NEIGHBOURS` each."""
         weights = self.unlabelled if labels is None else self.labelled
-        values = signals(kappa, found, gallery.kappa, labels)
-        logits = torch.stack([weights[name] * value for name, value in values.items()]).sum(0)
-        return (logits + weights["bias"]).sigmoid() * found.distances[:, 0].isfinite()
+        terms = [weights[name] * value for name, value in signals(kappa, found, labels).items()]
+        logits = torch.stack(terms).sum(0) + weights["bias"]
+        return logits.sigmoid().where(found.distances[:, 0].isfinite(), 0)
 
 
-def signals(
-    kappa: Tensor, found: Neighbours, gallery_kappa: Tensor, labels: Tensor | None
-) -> dict[str, Tensor]:
-    """What is known of each query's top match, (n,) each. `labels` are class numbers."""
-    present = found.distances.isfinite()
-    # In a gallery too small to fill the list, the farthest item stands in for the missing ones.
-    farthest = found.distances.nan_to_num(posinf=0).amax(1, keepdim=True)
-    distances = torch.where(present, found.distances, farthest)
-    top, match = distances[:, 0], found.indices[:, 0]
+def signals(kappa: Tensor, found: Neighbours, labels: Tensor | None) -> dict[str, Tensor]:
+    """What is known of each query's top match, (n,) each. `labels` are the gallery's classes."""
+    distances, top = found.distances, found.distances[:, :1]
+    weights = ((top - distances) / (_REACH * top + 1e-3)).exp()
     values = {
-        "query_kappa": kappa.log1p(),
-        "match_kappa": gallery_kappa[match].log1p(),
-        "distance": top,
-        "gap_to_second": distances[:, :2].amax(1) - top,
-        "gap_to_tenth": distances[:, :10].amax(1) - top,
-        "gallery_size": torch.full_like(top, len(gallery_kappa)).log(),
+        "kappa": kappa.log1p(),
+        "distance": top[:, 0],
+        "gap_to_tenth": distances[:, :10].nan_to_num(posinf=0).amax(1) - top[:, 0],
     }
     if labels is None:
-        return values
-    agrees = (labels[found.indices] == labels[match, None]) & present
-    sizes = labels.bincount()
-    class_size = sizes[labels[match]]
+        return values | {"contenders": weights.sum(1).log()}
+    classes = labels[found.indices]
+    votes = ((classes[:, :, None] == classes[:, None]) * weights[:, None]).sum(2)
+    others = classes != classes[:, :1]
     return values | {
-        "gap_to_other_class": (torch.where(agrees, farthest, distances).amin(1) - top).sqrt(),
-        "agreement": (agrees[:, :10].sum(1) - 1) / (class_size - 1).clamp(1, 9),
-        "class_size": class_size.log(),
-        "classes": torch.full_like(top, int((sizes > 0).sum())).log(),
+        "class_size": labels.bincount()[classes[:, 0]].log(),
+        "lead_over_all": (votes[:, 0] / ((weights * others).sum(1) + 0.05)).log(),
+        "lead_over_rival": (votes[:, 0] / ((votes * others).amax(1) + 0.05)).log(),
     }
 
 
@@ -99,7 +89,8 @@ def calibrate(
 ) -> Calibration | None:
     """Fit both models on a task's queries. None, with the reason logged, if there are too few.
 
-    Classes without queries only crowd the galleries.
+    Classes without queries crowd the unlabelled model's galleries, which teaches it the distances
+    of a large one. The labelled model does better without them: trained classes vote too well.
     """
     queries = task.queries[task.matches() > 0] if len(task.queries) else task.queries
     classes = len(task.labels[queries].unique())
@@ -110,25 +101,26 @@ def calibrate(
             *(_LEAST_QUERIES, _LEAST_CLASSES, len(queries), classes),
         )
         return None
-    trials = _resample(task.answerable(), galleries, absent_share, np.random.default_rng(0))
-    rows, outcomes, askers = [], [], []
-    for trial in tqdm(trials, "confidence", galleries, leave=False, delay=2):
-        found = trial.search(metric, items, NEIGHBOURS)
-        pool = items.kappa[trial.gallery], trial.labels[trial.gallery]
-        rows.append(signals(items.kappa[trial.queries], found, *pool))
-        outcomes.append(trial.hits(found)[:, 0])
-        askers.append(trial.queries)
-    right, asker = torch.cat(outcomes), torch.cat(askers)
-    if min(len(asker[right].unique()), len(asker[~right].unique())) < _LEAST_OUTCOMES:
-        log.warning("no confidence is fitted: validation has too few right or wrong matches")
-        return None
-    table = {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
-    unlabelled = {
-        name: table[name] for name in signals(items.kappa[trial.queries], found, pool[0], None)
-    }
-    # An image asks in many galleries, but is one piece of evidence against the penalty.
-    evidence = len(asker.unique()) / len(asker)
-    return Calibration(_fit(unlabelled, right, evidence), _fit(table, right, evidence))
+    task, rng = task.answerable(), np.random.default_rng(0)
+    asked = torch.isin(task.labels[task.gallery], task.labels[task.queries])
+    fitted = []
+    for labelled, pool in [(False, task), (True, replace(task, gallery=task.gallery[asked]))]:
+        rows, outcomes, askers = [], [], []
+        trials = _resample(pool, galleries, absent_share, rng)
+        for trial in tqdm(trials, "confidence", galleries, leave=False, delay=2):
+            found = trial.search(metric, items, NEIGHBOURS)
+            labels = trial.labels[trial.gallery] if labelled else None
+            rows.append(signals(items.kappa[trial.queries], found, labels))
+            outcomes.append(trial.hits(found)[:, 0])
+            askers.append(trial.queries)
+        right, asker = torch.cat(outcomes), torch.cat(askers)
+        if min(len(asker[right].unique()), len(asker[~right].unique())) < _LEAST_OUTCOMES:
+            log.warning("no confidence is fitted: validation has too few right or wrong matches")
+            return None
+        table = {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+        # An image asks in many galleries, but is one piece of evidence against the penalty.
+        fitted.append(_fit(table, right, evidence=len(asker.unique()) / len(asker)))
+    return Calibration(*fitted)
 
 
 def _resample(
@@ -141,7 +133,8 @@ def _resample(
 
     labels = task.labels
     asking = labels[task.queries].unique()
-    crowd = labels[~torch.isin(labels, asking)].unique()
+    crowd = labels[task.gallery].unique()
+    crowd = crowd[~torch.isin(crowd, asking)]
     absent = round(_QUERIES * absent_share)
     for _ in range(count):
         chosen = some(asking, int(rng.integers(2, len(asking))))
@@ -156,9 +149,11 @@ def _resample(
 
 
 def _fit(table: dict[str, Tensor], right: Tensor, evidence: float) -> dict[str, float]:
+    """Logistic weights. Beside the leads, the rest are held back: they carry over less well."""
     values = torch.stack(list(table.values()), dim=1).double().numpy()
-    mean, deviation = values.mean(0), values.std(0) + 1e-6
-    model = LogisticRegression(C=evidence, max_iter=1000).fit((values - mean) / deviation, right)
-    weights = model.coef_[0] / deviation
+    restraint = [3 if "lead_over_all" in table and "lead" not in name else 1 for name in table]
+    mean, scale = values.mean(0), (values.std(0) + 1e-6) * restraint
+    model = LogisticRegression(C=evidence, max_iter=1000).fit((values - mean) / scale, right)
+    weights = model.coef_[0] / scale
     bias = float(model.intercept_[0] - weights @ mean)
     return {**dict(zip(table, weights.tolist(), strict=True)), "bias": bias}

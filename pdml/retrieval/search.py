@@ -93,7 +93,7 @@ def _refine(
     shortlist = bounds.topk(min(k + 10, len(gallery)), largest=False, sorted=False).indices
     first = torch.zeros_like(bounds, dtype=torch.bool).scatter_(1, shortlist, True)
     _score(metric, queries, gallery, first & bounds.isfinite(), distances)
-    kth = distances.gather(1, shortlist).kthvalue(k, keepdim=True).values
+    kth = distances.gather(1, shortlist).sort().values[:, k - 1 : k]
     limit = (kth + _SLACK * (4 + kth)).clamp_max(torch.finfo(kth.dtype).max)
     _score(metric, queries, gallery, (bounds <= limit) & ~first, distances)
     return distances

@@ -12,21 +12,23 @@ from torch import Tensor, nn
 
 from pdml.errors import PdmlError
 from pdml.files import atomic
+from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 
 
-class _TopLevel(nn.Module):
+class _Outputs(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        raw = self.network.projections[-1](self.network.features(images)[-1])
-        return nn.functional.normalize(raw), raw.norm(dim=1)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        raw = self.network.project(self.network.features(images))
+        items = Embeddings.from_raw(raw, spreads=raw[:, :0])
+        return items.vectors, items.kappa, items.levels.flatten(1) / raw.shape[1] ** 0.5
 
 
 def export_onnx(network: Network, path: Path) -> None:
-    """Write one file that maps `images` in [0, 1] (n, 3, S, S) to `vectors` (n, M) and `kappa`."""
+    """Map `images` in [0, 1] (n, 3, S, S) to `vectors` (n, M), `kappa` and `joined` (n, L·M)."""
     if not find_spec("onnxscript"):
         raise PdmlError(
             'export needs the onnx extra: run `pip install ".[onnx]"` in pdml\'s source'
@@ -35,10 +37,10 @@ def export_onnx(network: Network, path: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
-            _TopLevel(network).eval(),
+            _Outputs(network).eval(),
             (torch.zeros(2, 3, size, size, device=network.device),),
             input_names=["images"],
-            output_names=["vectors", "kappa"],
+            output_names=["vectors", "kappa", "joined"],
             dynamic_shapes=({0: "batch"},),
             verbose=False,
         )

@@ -68,7 +68,7 @@ class Model:
             raise PdmlError(f"there are {len(labels)} labels for {len(gallery)} gallery images")
         classes = None if labels is None else class_numbers(labels)
         found = self.search(items, gallery, NEIGHBOURS)
-        return self.calibration(items.kappa, found, gallery, classes)
+        return self.calibration(items.kappa, found, classes)
 
     def explain(self, a: Source, b: Source) -> Explanation:
         """Take two images' `.distance` apart into `.contributions` (L, M), with maps."""

@@ -49,6 +49,10 @@ def fit(
         progress: the file to resume from and to write after each epoch. The caller names it by
             all that decides the run.
     """
+    if params.loss.distance == "none":
+        log.info(
+            "loss.distance is none, so the base loss trains alone and loss.omega has no effect"
+        )
     torch.manual_seed(params.seed)
     training, validation = rows_of(manifest, "train"), rows_of(manifest, "validation")
     labels = class_numbers(training["label"])

@@ -63,7 +63,10 @@ class Trainer:
         name = f"epoch {epoch}/{train.epochs}"
         for step, batch in enumerate(runtime.progress(loaded, name, len(batches))):
             factor = rate_factor(train, epoch - 1 + step / len(batches))
-            losses[step] = self.step(batch, targets[step], factor)
+            try:
+                losses[step] = self.step(batch, targets[step], factor)
+            except torch.OutOfMemoryError:
+                raise PdmlError("the GPU ran out of memory: lower train.batch_size") from None
             if step % _CHECK_EVERY == 0:
                 self._require_finite(losses, epoch)
         if not all(p.isfinite().all() for p in self.objective.parameters()):

@@ -31,7 +31,8 @@ def photos(tmp_path):
 
 
 def split(listing, seed=0, **options):
-    return make_manifest(listing, seed=seed, **options)
+    shares = {"test_share": 0.2, "validation_share": 0.125}
+    return make_manifest(listing, seed=seed, **shares | options)
 
 
 def of(manifest, name, column="path"):
@@ -136,6 +137,12 @@ def test_train_on_all(photos):
     assert (audit["held_out"], audit["validation"]) == ("nothing", "images")
     assert audit["duplicates"]["across_splits"] == []
     assert says(audit, "not held out")
+
+
+def test_validation_is_given_up_when_only_one_class_can_spare_images(photos):
+    manifest, audit = split(photos(3, 8).drop([8, 9, 10, 16, 17, 18]))
+    assert set(manifest["split"]) == {"train", "test"}
+    assert says(audit, "too few images to spare")
 
 
 def test_validation_does_not_eat_many_small_classes(photos):

@@ -50,8 +50,7 @@ def test_from_init_to_search(site, weights, tmp_path):
     (site / "pdml/report/style.py").write_text((site / "pdml/report/style.py").read_text() + "\n")
     assert project.stale() == {"split", "plot"}
 
-    for image in (project / "photos/images").glob("*/000.jpg"):
-        image.rename(image.with_suffix(".jfif"))  # which no pattern in .gitignore covers
+    (project / "photos/images/clip.mov").write_text("no pattern in .gitignore covers this")
     project.run("dvc exp run split -S dataset.path=photos/images")
     committed = project.run("git log --all --name-only --format=").split()
     assert "dvc.lock" in committed

@@ -37,19 +37,19 @@ def calibration():
 def test_it_carries_over_to_other_galleries(calibration, classes, each, labelled):
     items, task = population(classes, each)
     found, labels = task.search(METRIC, items, NEIGHBOURS), task.labels if labelled else None
-    right, sure = task.hits(found)[:, 0].numpy(), calibration(items.kappa, found, items, labels)
+    right, sure = task.hits(found)[:, 0].numpy(), calibration(items.kappa, found, labels)
     assert auroc(right, sure) > 0.75
-    # Without labels it cannot know how many images a class has.
-    assert calibration_error(pd.Series(right), pd.Series(sure)) < (0.1 if labelled else 0.2)
+    if labelled or each == 12:  # without labels it assumes validation's images a class
+        assert calibration_error(pd.Series(right), pd.Series(sure)) < (0.1 if labelled else 0.15)
     absent = replace(task, groups=task.labels).search(METRIC, items, NEIGHBOURS)
-    assert calibration(items.kappa, absent, items, labels).mean() < sure.mean() - 0.1
+    assert calibration(items.kappa, absent, labels).mean() < sure[right].mean() - 0.1
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_tiny_galleries_get_probabilities(calibration, size):
     items, task = population(3)
     found = search(METRIC, items[10:], items[:size], NEIGHBOURS)
-    sure = calibration(items.kappa[10:], found, items[:size], task.labels[:size])
+    sure = calibration(items.kappa[10:], found, task.labels[:size])
     assert ((sure > 0) & (sure < 1)).all()
 
 

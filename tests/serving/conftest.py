@@ -16,8 +16,8 @@ def model(tmp_path_factory):
     """An untrained model whose confidence is sigmoid(1) with labels and a half without."""
     torch.manual_seed(0)
     one = torch.ones(1)
-    names = signals(one, Neighbours(one[None], torch.tensor([[0]])), one, torch.tensor([0]))
-    zeros = dict.fromkeys(names, 0)
+    found = Neighbours(one[None], torch.tensor([[0]]))
+    zeros = dict.fromkeys(signals(one, found, None) | signals(one, found, torch.tensor([0])), 0)
     confidence = {"unlabelled": zeros | {"bias": 0}, "labelled": zeros | {"bias": 1}}
     folder = tmp_path_factory.mktemp("served") / "model"
     save_network(random_network(), folder, confidence=confidence)

@@ -3,6 +3,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from torch.nn.functional import normalize
 
 from pdml import PdmlError
 from pdml.serving.export import export_onnx
@@ -56,6 +57,9 @@ def test_onnx_gives_the_same_vectors_for_any_batch(tmp_path, options):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for count in (1, 5):
         images = torch.rand(count, 3, 64, 64)
-        vectors, kappa = session.run(["vectors", "kappa"], {"images": images.numpy()})
+        vectors, kappa, joined = session.run(
+            ["vectors", "kappa", "joined"], {"images": images.numpy()}
+        )
         np.testing.assert_allclose(vectors, network(images).vectors, atol=1e-4)
+        np.testing.assert_allclose(joined, normalize(network(images).levels.flatten(1)), atol=1e-4)
         np.testing.assert_allclose(kappa, network(images).kappa, rtol=1e-4)
