@@ -63,7 +63,10 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
 
 def _retrieval(results: Results) -> Figure:
     """Right answers over the range of sureness, then a typical mistake."""
-    ranked = results.queries
+    ranked = results.queries.assign(label=results.test["label"])
+    if ranked["label"].nunique() > _QUERIES:  # then no two right answers need share a class
+        drawn = ranked.groupby(["right", "label"]).sample(random_state=0)
+        ranked = ranked[ranked.index.isin(drawn.index)]
     right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
     chosen = _spread(right, _QUERIES - min(1, len(wrong)))
     chosen += _spread(wrong, _QUERIES - len(chosen))
