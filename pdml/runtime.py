@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 from accelerate import PartialState
 from torch import Tensor
-from torch.distributed.nn.functional import all_gather
 from tqdm import tqdm
 
 from pdml.errors import PdmlError
@@ -81,8 +80,17 @@ class Runtime:
         return [item for each in lists for item in each]
 
     def gather(self, tensor: Tensor) -> Tensor:
-        """Every process's rows. The gradients of all processes' uses flow back to their owner."""
-        return tensor if self.processes == 1 else torch.cat(all_gather(tensor))
+        """Every process's rows, for a loss that each computes in full.
+
+        Only its own rows carry a gradient, multiplied to undo the averaging over the processes.
+        """
+        if self.processes == 1:
+            return tensor
+        own = tensor.detach().contiguous()
+        parts = [torch.empty_like(own) for _ in range(self.processes)]
+        dist.all_gather(parts, own)
+        parts[self.rank] = own + self.processes * (tensor - own)
+        return torch.cat(parts)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum over the processes, in place."""

@@ -18,6 +18,7 @@ from tests.support import ROOT, TINY
 
 FILES = ["dvc.yaml", "params.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore"]
 WEIGHTS = "data/checkpoint/weights.safetensors"
+RETRAIN = "dvc repro --force --single-item train"  # or DVC would restore the finished run
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def ran(output):
 
 def interrupt(project, action):
     """Start training afresh, and act once its first epoch is done."""
-    process = project.start("exec dvc repro --force --single-item train")
+    process = project.start(f"exec {RETRAIN}")
     assert any("epoch 1:" in line for line in process.stdout)
     action(process)
     return process.communicate(timeout=300)[0]
@@ -121,7 +122,7 @@ def test_a_wrong_param_stops_the_run_by_name(project):
 def test_a_killed_run_resumes_to_the_same_weights(project, finished):
     interrupt(project, kill)
     assert not (project / WEIGHTS).exists()
-    assert re.search("resuming after epoch [12]", project.run("dvc repro --no-run-cache train"))
+    assert re.search("resuming after epoch [12]", project.run(RETRAIN))
     assert (project / WEIGHTS).read_bytes() == (finished / WEIGHTS).read_bytes()
     assert not list((project / ".cache/progress").glob("*.pt"))
 

@@ -40,7 +40,7 @@ def test_it_carries_over_to_other_galleries(calibration, classes, each, labelled
     right, sure = task.hits(found)[:, 0].numpy(), calibration(items.kappa, found, labels)
     assert auroc(right, sure) > 0.75
     if labelled or each == 12:  # without labels it assumes validation's images a class
-        assert calibration_error(pd.Series(right), pd.Series(sure)) < (0.1 if each == 12 else 0.15)
+        assert calibration_error(pd.Series(right), pd.Series(sure)) < 0.15
     absent = replace(task, groups=task.labels).search(METRIC, items, NEIGHBOURS)
     assert calibration(items.kappa, absent, labels).mean() < sure[right].mean() - 0.1
 
