@@ -93,14 +93,16 @@ def _queries(
         "r_auroc": auroc(right, table["kappa"]),
         "similarity_auroc": auroc(right, -table["distance_1"]),
     }
+    modes = {"unlabelled_confidence": None, "confidence": labels}
+    trust |= {f"{name}_{key}": None for name in modes for key in ("auroc", "ece", "if_absent")}
+    if calibration is None:
+        return table, trust
     strangers = replace(task, groups=task.labels).search(metric, items, NEIGHBOURS)
-    for name, known in {"unlabelled_confidence": None, "confidence": labels}.items():
-        trust |= dict.fromkeys([f"{name}_auroc", f"{name}_ece", f"{name}_if_absent"])
-        if calibration is not None:
-            table["confidence"] = calibration(kappa, found, known).numpy()
-            trust[f"{name}_auroc"] = auroc(right, table["confidence"])
-            trust[f"{name}_ece"] = calibration_error(right, table["confidence"])
-            trust[f"{name}_if_absent"] = calibration(kappa, strangers, known).mean().item()
+    for name, known in modes.items():
+        table["confidence"] = calibration(kappa, found, known).numpy()
+        trust[f"{name}_auroc"] = auroc(right, table["confidence"])
+        trust[f"{name}_ece"] = calibration_error(right, table["confidence"])
+        trust[f"{name}_if_absent"] = calibration(kappa, strangers, known).mean().item()
     return table, trust
 
 

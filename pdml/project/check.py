@@ -11,7 +11,7 @@ from dvc.repo import Repo
 
 from pdml.data.manifest import read_table
 from pdml.errors import PdmlError
-from pdml.files import file_digest
+from pdml.files import file_digest, read_json
 from pdml.params import load_params
 
 METRICS, FACTS = "reports/metrics.json", "reports/evaluation.json"
@@ -45,7 +45,7 @@ def problems(against: str | None = None) -> Iterator[str]:
 def _read(name: str, revision: str | None = None) -> dict[str, Any]:
     try:
         if revision is None:
-            return dict(json.loads(Path(name).read_bytes()))
+            return dict(read_json(Path(name)))
         show = ["git", "show", "--end-of-options", f"{revision}:./{name}"]
         return dict(json.loads(subprocess.run(show, capture_output=True, check=True).stdout))
     except subprocess.CalledProcessError:

@@ -101,7 +101,7 @@ def calibrate(
             *(_LEAST_QUERIES, _LEAST_CLASSES, len(queries), classes),
         )
         return None
-    task, rng = task.answerable(), np.random.default_rng(0)
+    task, rng = replace(task, queries=queries), np.random.default_rng(0)
     asked = torch.isin(task.labels[task.gallery], task.labels[task.queries])
     fitted = []
     for labelled, pool in [(False, task), (True, replace(task, gallery=task.gallery[asked]))]:
@@ -142,10 +142,10 @@ def _resample(
         members = task.gallery[torch.isin(labels[task.gallery], classes)]
         size = len(classes) * (len(members) / len(classes)) ** rng.random() ** 0.5
         gallery = some(members, min(size, _LARGEST_GALLERY))
-        has_match = Task(labels, task.groups, task.queries, gallery).matches() > 0
+        has_match = replace(task, gallery=gallery).matches() > 0
         present = some(task.queries[has_match], _QUERIES - absent)
         strangers = some(task.queries[~has_match], len(present) * absent_share / (1 - absent_share))
-        yield Task(labels, task.groups, torch.cat([present, strangers]), gallery)
+        yield replace(task, queries=torch.cat([present, strangers]), gallery=gallery)
 
 
 def _fit(table: dict[str, Tensor], right: Tensor, evidence: float) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ def for_cosine(vectors: Tensor) -> Embeddings:
     """
     lengths = vectors.double().norm(dim=1, keepdim=True)
     units = torch.cat([(vectors / lengths.clamp_min(1e-300)).float(), lengths == 0], dim=1)
-    return Embeddings(units[:, None], units[:, None][:, :0], lengths[:, 0].float())
+    return replace(Embeddings.from_vectors(units), kappa=lengths[:, 0].float())
 
 
 def cluster_nmi(vectors: Tensor, labels: Tensor) -> float:
