@@ -25,20 +25,22 @@ model:
   pooling: avg_max  # avg | avg_max | native (the backbone's own, such as a class token)
   edges: 32  # AVSL's k: the lower nodes that can stand in for a node
   edge_momentum: 0.5
+  reliabilities: [0.85, 0.45]
   whitening: 1  # 0 to 1: how far the first projection evens out variation within classes
+  final_whitening: 0.5  # the same, for the trained embeddings; 0 leaves them as they are
   ridge: 0.2  # added to each variance before whitening, as a share of the mean variance
   kappa: 200  # the typical first concentration of an image
 
 loss:
   distance: el_nivmf  # el_nivmf | el_vmf | b_vmf | kl_vmf | nivmf | l2 | cos | none
   base: proxy_anchor  # proxy_anchor | margin | multi_similarity
-  omega: 0.1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
+  omega: 1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy
   logit_scale: 3  # the first temperature makes logits rise this much per unit of cosine
   level_weights: [0.25, 0.5, 1]
   proxy_anchor:  # on squared distances between unit vectors
-    scale: 16
+    scale: 4
     positive: 1.8
     negative: 2.2
     level_negative: 2.2  # in place of negative, in each level's own loss
@@ -77,7 +79,7 @@ train:
     proxies: 0.001
     concentration: 0.005
     temperature: 0.005
-    reliability: 0.001
+    reliability: 0.0005
 
 confidence:
   galleries: 50  # resampled from the validation images, for each of the two models

@@ -27,6 +27,7 @@ Weight = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, lt=1)]
 Fraction = Annotated[Number, Field(gt=0, le=1)]
+Degree = Annotated[Number, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -64,7 +65,9 @@ class Model(Section):
     pooling: Literal["avg", "avg_max", "native"]
     edges: Count
     edge_momentum: Share
-    whitening: Annotated[Number, Field(ge=0, le=1)]
+    reliabilities: Annotated[list[Annotated[Share, Field(gt=0)]], Field(min_length=2, max_length=2)]
+    whitening: Degree
+    final_whitening: Degree
     ridge: Positive
     kappa: Positive
 
@@ -155,7 +158,7 @@ class Attribute(Section):
 
 
 class Check(Section):
-    floors: dict[str, Annotated[Number, Field(ge=0, le=1)]]
+    floors: dict[str, Degree]
     tolerance: Share
 
 

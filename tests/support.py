@@ -1,7 +1,5 @@
 """Small stand-ins that many tests share."""
 
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 
 import torch
@@ -12,7 +10,7 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph
 from pdml.models.network import Architecture, Network
 from pdml.params import parse_params, read_yaml
-from pdml.project.presets import preset_values
+from pdml.project.presets import overlay, preset_values
 
 ROOT = Path(__file__).parents[1]
 BACKBONE = "test_resnet.r160_in1k"  # timm's own tiny ResNet; the tests give it random weights
@@ -40,11 +38,8 @@ TINY = {
 
 
 def params_with(changes, preset="quickstart"):
-    values = read_yaml(ROOT / "params.yaml")
-    for key, value in (preset_values("quickstart") | preset_values(preset) | changes).items():
-        *sections, name = key.split(".")
-        reduce(getitem, sections, values)[name] = value
-    return parse_params(values)
+    values = preset_values("quickstart") | preset_values(preset) | changes
+    return parse_params(overlay(read_yaml(ROOT / "params.yaml"), values))
 
 
 def random_graph(levels, size, alpha=1.0, kept=4):

@@ -1,6 +1,7 @@
 """Finding images, and the one reader that training, search and explanation share."""
 
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of the upright image."""
 
 MAX_PIXELS = 150_000_000
+READERS = min(8, os.cpu_count() or 1)
+"""The most threads that read images at once. Each may hold a whole decoded photograph."""
 BOX_OVERHANG = 0.05
 """How far a box may reach past an edge, as a share of that side. Drawn boxes often do, a little."""
 

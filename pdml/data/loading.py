@@ -1,6 +1,7 @@
 """Batches of pixels, or of features computed beforehand, for rows of a manifest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from pdml.data.images import Box, read_image
+from pdml.data.images import READERS, Box, read_image
 from pdml.data.manifest import boxes
+from pdml.data.transforms import Augmentation, Preprocessing
 
 Source = str | Path | Image
 
@@ -23,20 +25,28 @@ class Pixels(Dataset[Tensor]):
 
     sources: Sequence[Source]
     boxes: Sequence[Box | None]
-    transform: Callable[[Image], Tensor]
+    preprocessing: Preprocessing
+    augmentation: Augmentation | None = None
 
     @classmethod
-    def of(cls, table: pd.DataFrame, transform: Callable[[Image], Tensor]) -> "Pixels":
-        return cls(table["path"].tolist(), boxes(table), transform)
+    def of(cls, table: pd.DataFrame, preprocessing: Preprocessing) -> "Pixels":
+        return cls(table["path"].tolist(), boxes(table), preprocessing)
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def __getitem__(self, key: tuple[int, int]) -> Tensor:
         row, seed = key
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.transform(read_image(self.sources[row], self.boxes[row]))
+        image = read_image(self.sources[row], self.boxes[row])
+        if self.augmentation is None:
+            return self.preprocessing(image)
+        return self.augmentation(image, self.preprocessing, np.random.default_rng(seed))
+
+    def __getitems__(self, keys: list[tuple[int, int]]) -> list[Tensor]:
+        """A batch, read on the cores that would otherwise wait for it."""
+        is_open = any(isinstance(self.sources[row], Image) for row, _ in keys)  # not thread-safe
+        with ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS)) as pool:
+            return list(pool.map(self.__getitem__, keys))
 
 
 Inputs = Pixels | Tensor

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from pdml.data.images import Box, read_image
+from pdml.data.images import READERS, Box, read_image
 from pdml.data.manifest import BOX_COLUMNS, boxes
 from pdml.files import atomic, digest
 
@@ -31,7 +31,7 @@ def with_small_copies(manifest: pd.DataFrame, side: int, cache: Path) -> pd.Data
                 image.reduce(factor).save(partial, quality=98, subsampling=0, exif=b"")
         return str(target)
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(READERS) as pool:
         copies = pool.map(copy, large["path"], large["sha256"], boxes(large))
         manifest.loc[large.index, "path"] = list(tqdm(copies, "shrinking", len(large), leave=False))
     manifest.loc[large.index, manifest.columns.intersection(BOX_COLUMNS)] = pd.NA

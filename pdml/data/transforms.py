@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from PIL.Image import Image
+from PIL.Image import Image, Resampling, Transpose
 from torch import Tensor
-from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
 
@@ -28,27 +29,29 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Augmentation:
-    """A random crop that keeps at least `crop_scale` of the area, and a random flip."""
+    """A random crop that keeps at least `crop_scale` of the area, and a random flip.
 
-    preprocessing: Preprocessing
+    torchvision's own draw from a global generator, which threads cannot share repeatably.
+    """
+
     crop_scale: float
     flip: bool
 
-    def __call__(self, image: Image) -> Tensor:
-        if self.flip and torch.rand(()) < 0.5:
-            image = functional.horizontal_flip(image)
+    def __call__(self, image: Image, seen: Preprocessing, rng: np.random.Generator) -> Tensor:
+        if self.flip and rng.random() < 0.5:
+            image = image.transpose(Transpose.FLIP_LEFT_RIGHT)
         if self.crop_scale == 1:
-            return self.preprocessing(image)
+            return seen(image)
+        whole = np.array(image.size)
         # A model that sees whole images squeezed is trained on crops of the image's own shape.
-        shape = 1 if self.preprocessing.crop else image.width / image.height
-        crop = v2.RandomResizedCrop(
-            self.preprocessing.size,
-            scale=(self.crop_scale, 1),
-            ratio=(shape * 3 / 4, shape * 4 / 3),
-            interpolation=InterpolationMode(self.preprocessing.interpolation),
-        )
-        return _pixels(crop(image))
+        shape = np.sqrt(whole.prod()) if seen.crop else whole
+        area, stretch = rng.uniform(self.crop_scale, 1), (4 / 3) ** rng.uniform(-1, 1)
+        sides = np.minimum(shape * np.sqrt([area * stretch, area / stretch]), whole)
+        corner = rng.random(2) * (whole - sides)
+        box = (*corner, *np.minimum(corner + sides, whole))
+        return _pixels(image.resize((seen.size,) * 2, Resampling[seen.interpolation.upper()], box))
 
 
 def _pixels(image: Image) -> Tensor:
-    return functional.pil_to_tensor(image) / 255
+    """Divided in numpy, or each loader thread would start a team of torch's threads."""
+    return torch.from_numpy(np.asarray(image, np.float32) / 255).permute(2, 0, 1)

@@ -1,19 +1,15 @@
 """Hash and decode every image of a listing, so that training never meets a bad one."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 from tqdm.contrib.concurrent import thread_map
 
-from pdml.data.images import Box, fit_box, read_image
+from pdml.data.images import READERS, Box, fit_box, read_image
 from pdml.data.manifest import boxes
 from pdml.errors import PdmlError
 from pdml.files import file_digest
-
-MAX_THREADS = 8
-"""Each may hold a whole decoded photograph."""
 
 
 class Facts(NamedTuple):
@@ -29,8 +25,7 @@ def verify_images(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The usable rows with `sha256`, `width` and `height`, and what is wrong with each other."""
     paths = listing["path"].unique().tolist()
-    threads = min(MAX_THREADS, os.cpu_count() or 1)
-    found = thread_map(_inspect, paths, max_workers=threads, desc="Checking images", unit="image")
+    found = thread_map(_inspect, paths, max_workers=READERS, desc="Checking images", unit="image")
     by_path = dict(zip(paths, found, strict=True))
     results = [
         _check_box(path, by_path[path], box)

@@ -60,9 +60,8 @@ def evaluate(
     metrics["nmi"] = cluster_nmi(items.vectors, task.labels) if nmi else None
     metrics["recall@1_low"], metrics["recall@1_high"] = recall_interval(scores["rank"] == 1, labels)
     metrics |= {f"untrained_{name}": value for name, value in before.items()} | trust
-    for name, (other, embeddings) in _ablations(metric, items).items():
-        right = task.hits(task.search(other, embeddings, 1))[:, 0]
-        metrics[f"{name}_recall@1"] = right.double().mean().item()
+    for name, other in ablations(metric, items).items():
+        metrics[f"{name}_recall@1"] = task.recall(*other)
 
     facts: dict[str, Any] = {
         "test_set": _name(test),
@@ -106,7 +105,7 @@ def _queries(
     return table, trust
 
 
-def _ablations(metric: Metric, items: Embeddings) -> dict[str, tuple[Metric, Embeddings]]:
+def ablations(metric: Metric, items: Embeddings) -> dict[str, tuple[Metric, Embeddings]]:
     """Other distances between the same embeddings."""
     euclidean = Metric.euclidean(metric.mixing.device)
     levels, size = items.levels.shape[1:]

@@ -75,6 +75,11 @@ class Graph(nn.Module):
         self.beta = nn.Parameter(torch.zeros(levels - 1, size), requires_grad=levels > 1)
         self.register_buffer("edges", torch.zeros(levels - 1, size, size))
 
+    @torch.no_grad()
+    def start_at(self, reliabilities: list[float]) -> None:
+        """Set β so that each level but the lowest has this p, where the spreads are small."""
+        self.beta.copy_(torch.tensor(reliabilities).logit()[:, None] / _SHARPNESS)
+
     def metric(self) -> Metric:
         """W keeps each row's k largest positive edges. A node with none keeps its own value."""
         values, columns = self.edges.relu().topk(self.kept_edges, sorted=False)
@@ -91,7 +96,12 @@ def spread(cams: Tensor) -> Tensor:
     return deviation / total.clamp_min(1e-12)
 
 
-def cam_correlation(upper: Tensor, lower: Tensor) -> Tensor:
+def cam_correlations(cams: list[Tensor]) -> Tensor:
+    """The edges that a batch's CAMs show between each level and the one below, (L − 1, M, M)."""
+    return torch.stack(list(map(_correlation, cams[1:], cams)))
+
+
+def _correlation(upper: Tensor, lower: Tensor) -> Tensor:
     """The batch's mean ⟨û_i, û_j⟩ between two levels' CAMs, on the upper one's grid. (M, M)."""
     lower = lower.cpu() if lower.is_mps else lower  # MPS pools only by whole factors
     lower = adaptive_avg_pool2d(lower, (upper.shape[2], upper.shape[3])).to(upper.device)

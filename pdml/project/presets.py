@@ -39,11 +39,8 @@ def preset_values(name: str, data: Path | None = None) -> dict[str, Any]:
     return values
 
 
-def set_params(path: Path, values: dict[str, Any]) -> None:
-    """Set dotted keys in a params file. It is left as it was unless the result is valid."""
-    if not path.is_file():
-        raise PdmlError(f"there is no {path} here: go to a project, or make one with `pdml init`")
-    document = read_yaml(path)
+def overlay(document: Any, values: dict[str, Any]) -> Any:
+    """Set dotted keys in the contents of params.yaml."""
     for key, value in values.items():
         *sections, name = key.split(".")
         try:
@@ -53,7 +50,15 @@ def set_params(path: Path, values: dict[str, Any]) -> None:
             elif name not in section or section[name] != value:
                 section[name] = value
         except (AttributeError, KeyError, TypeError):
-            raise PdmlError(f"{path} has no place for {key}") from None
+            raise PdmlError(f"params.yaml has no place for {key}") from None
+    return document
+
+
+def set_params(path: Path, values: dict[str, Any]) -> None:
+    """Set dotted keys in a params file. It is left as it was unless the result is valid."""
+    if not path.is_file():
+        raise PdmlError(f"there is no {path} here: go to a project, or make one with `pdml init`")
+    document = overlay(read_yaml(path), values)
     parse_params(document)
     yaml = YAML()
     yaml.width = 4096

@@ -19,15 +19,19 @@ quickstart:
     model.pooling: avg_max
     model.edges: 32
     model.edge_momentum: 0.5
+    model.reliabilities: [0.85, 0.45]
     model.whitening: 1
+    model.final_whitening: 0.5
+    model.ridge: 0.2
     model.kappa: 200
     loss.distance: el_nivmf
     loss.base: proxy_anchor
-    loss.omega: 0.1
+    loss.omega: 1
     loss.draws: 5
     loss.proxy_kappa: 16
     loss.logit_scale: 3
     loss.level_weights: [0.25, 0.5, 1]
+    loss.proxy_anchor.scale: 4
     loss.proxy_anchor.level_negative: 2.2
     augment.crop_scale: 0.6
     augment.flip: true
@@ -50,7 +54,7 @@ quickstart:
     train.lr.proxies: 0.001
     train.lr.concentration: 0.005
     train.lr.temperature: 0.005
-    train.lr.reliability: 0.001
+    train.lr.reliability: 0.0005
     evaluate.ks: [1, 2, 4, 8]
 
 laptop:
@@ -61,9 +65,10 @@ laptop:
     model.edges: 64
     model.kappa: 400
     augment.crop_scale: 0.5
-    train.epochs: 10
-    train.min_steps: 200
-    train.lr.backbone: 0.0003
+    train.epochs: 6
+    train.min_steps: 300
+    train.batch_size: 32
+    train.lr.backbone: 0.00025
 
 frozen:
   about: one level on a frozen DINOv2-S, whose features are computed once
@@ -73,6 +78,8 @@ frozen:
     model.embedding_size: 384
     model.levels: 1
     model.pooling: native
+    model.final_whitening: 0
+    model.ridge: 0.1
     model.kappa: 600
     augment.crop_scale: 1
     augment.flip: false
@@ -89,11 +96,13 @@ cub200-nivmf:
       model.image_size: 224
       model.test_crop: 0.875
       model.embedding_size: 512
+      model.final_whitening: 0
       augment.flip: true
       train.schedule: step
       train.frozen_stages: 0
       train.freeze_batchnorm: true
       loss.base: proxy_anchor
+      loss.proxy_anchor.scale: 16
     dataset.name: cub200
     model.levels: 1
     model.pooling: avg
@@ -184,6 +193,7 @@ cub200-avsl:
     model.pooling: avg_max
     model.edges: 128
     model.edge_momentum: 0.5
+    model.reliabilities: [0.5, 0.5]
     loss.distance: none
     loss.level_weights: [0.5, 1, 0.5]
     augment.crop_scale: 0.16

@@ -68,6 +68,10 @@ class Task:
         """Each query's neighbours, by their places in the gallery."""
         return search(metric, items[self.queries], items[self.gallery], k, self.exclusions())
 
+    def recall(self, metric: Metric, items: Embeddings) -> float:
+        """The share of queries whose top match is right."""
+        return self.hits(self.search(metric, items, 1)).double().mean().item()
+
     def exclusions(self) -> tuple[Tensor, Tensor]:
         return self.groups[self.queries], self.groups[self.gallery]
 

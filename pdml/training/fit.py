@@ -4,13 +4,15 @@ import copy
 import io
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
-from pdml.data.loading import Inputs, Pixels
+from pdml.data.loading import Inputs, Pixels, load_batches
 from pdml.data.manifest import rows_of
 from pdml.data.shrink import with_small_copies
 from pdml.data.transforms import Augmentation
@@ -24,6 +26,7 @@ from pdml.runtime import Runtime
 from pdml.training.initialise import initialise
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer
+from pdml.training.whitening import rewhitened
 
 log = logging.getLogger(__name__)
 
@@ -75,13 +78,14 @@ def fit(
             initialise(trainer.objective, plain, labels, params.model)
         else:
             row["loss"] = trainer.run_epoch(epoch, augmented, labels)
+        candidate = _candidate(trainer, plain)
         if held_out is not None:
-            items = embed(network, held_out, runtime)
-            scores = mean_scores(query_scores(network.graph.metric(), items, Task.of(validation)))
+            items = embed(candidate, held_out, runtime)
+            scores = mean_scores(query_scores(candidate.graph.metric(), items, Task.of(validation)))
             row |= {name: scores[name] for name in ("recall@1", "map@r")}
         history.append(row)
         if _chosen(history) == epoch:
-            best = copy.deepcopy(network.state_dict())
+            best = copy.deepcopy(candidate.state_dict())
         if runtime.is_first:
             _save({"trainer": trainer.state_dict(), "history": history, "best": best}, progress)
         log.info(_describe(row))
@@ -90,6 +94,17 @@ def fit(
     table = pd.DataFrame(history)
     log.info("keeping epoch %d", _chosen(history))
     return network.eval(), table.assign(kept=(table["epoch"] == _chosen(history)).astype(int))
+
+
+def _candidate(trainer: Trainer, plain: Inputs) -> Network:
+    """The network as it would be delivered now. Training goes on from the one that it was."""
+    network, model = trainer.objective.network, trainer.params.model
+    if trainer.moments is None:
+        return network
+    rows = np.linspace(0, len(plain) - 1, trainer.params.train.batch_size, dtype=int)
+    [sample] = load_batches(plain, [rows], network.device)
+    statistics = trainer.moments.statistics()
+    return rewhitened(network, statistics, sample, model.final_whitening, model.ridge)
 
 
 def _chosen(history: list[dict[str, float]]) -> float:
@@ -106,8 +121,8 @@ def _inputs(
         features = pooled_features(network.backbone, rows, runtime, cache / "features")
         return features, features
     rows = with_small_copies(rows, 2 * preprocessing.size, cache / "images")
-    augmentation = Augmentation(preprocessing, augment.crop_scale, augment.flip)
-    return Pixels.of(rows, preprocessing), Pixels.of(rows, augmentation)
+    plain = Pixels.of(rows, preprocessing)
+    return plain, replace(plain, augmentation=Augmentation(augment.crop_scale, augment.flip))
 
 
 def _describe(row: dict[str, float]) -> str:

@@ -10,10 +10,11 @@ from pdml.losses.probabilistic import BaseLoss, ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.losses.rectified import rectified_loss
 from pdml.models.embeddings import Embeddings
-from pdml.models.metric import cam_correlation, spread
+from pdml.models.metric import cam_correlations, spread
 from pdml.models.network import Network
 from pdml.params import Params
 from pdml.runtime import Runtime
+from pdml.training.moments import Moments
 
 
 class Objective(nn.Module):
@@ -22,7 +23,7 @@ class Objective(nn.Module):
     def __init__(self, network: Network, classes: int, params: Params, runtime: Runtime) -> None:
         super().__init__()
         loss, model = params.loss, params.model
-        self.network, self.runtime = network, runtime
+        self.network, self.classes, self.runtime = network, classes, runtime
         self.dtype = runtime.dtype(params.train.precision)
         self.level_weights = loss.level_weights[-model.levels :]
         self.edge_momentum = model.edge_momentum
@@ -48,9 +49,18 @@ class Objective(nn.Module):
             anchor = loss.proxy_anchor
             self.rectified = ProxyAnchor(anchor.scale, anchor.positive, anchor.negative)
 
-    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def new_moments(self) -> Moments:
+        return Moments(self.network, self.classes, self.runtime)
+
+    def features(self, inputs: Tensor) -> list[Tensor]:
+        """The network's feature maps, computed in training's precision."""
         with torch.autocast(inputs.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            features = self.network.features(inputs)
+            return self.network.features(inputs)
+
+    def forward(self, inputs: Tensor, labels: Tensor, moments: Moments | None = None) -> Tensor:
+        features = self.features(inputs)
+        if moments is not None:
+            moments.add(features, labels.chunk(self.runtime.processes)[self.runtime.rank])
         raw = self.runtime.gather(self.network.project(features))
         levels = zip(self.level_weights, self.losses, raw.unbind(1), strict=True)
         total = torch.stack([weight * loss(level, labels) for weight, loss, level in levels]).sum()
@@ -65,8 +75,7 @@ class Objective(nn.Module):
     def _observe(self, features: list[Tensor]) -> Tensor:
         """Move the edges toward the batch's CAM correlations, and give the batch's spreads."""
         cams = self.network.cams(features)
-        seen = torch.stack(list(map(cam_correlation, cams[1:], cams)))
-        seen = self.runtime.sum(seen) / self.runtime.processes
+        seen = self.runtime.sum(cam_correlations(cams)) / self.runtime.processes
         self.network.graph.edges.lerp_(seen, 1 - self.edge_momentum)
         return self.runtime.gather(torch.stack(list(map(spread, cams[1:])), dim=1))
 

@@ -12,6 +12,7 @@ from pdml.data.loading import Inputs, load_batches
 from pdml.data.sampler import epoch_batches, epoch_length
 from pdml.errors import PdmlError
 from pdml.params import Params
+from pdml.training.moments import Moments
 from pdml.training.objective import Objective
 from pdml.training.optimiser import build_optimiser, rate_factor
 
@@ -35,6 +36,8 @@ class Trainer:
         self.optimiser = build_optimiser(objective, train)
         self.scaler = torch.GradScaler(device.type, enabled=objective.dtype == torch.float16)
         self.learning = [p for p in backbone.parameters() if p.requires_grad]
+        self.moments: Moments | None = None
+        """Of the features that the latest epoch saw, if the model is to be whitened by them."""
         self.loss: nn.Module = objective
         if self.runtime.processes > 1:  # a warm-up leaves the backbone unused
             self.loss = DistributedDataParallel(objective, find_unused_parameters=True)
@@ -59,6 +62,7 @@ class Trainer:
         )
         targets = labels[batches].to(runtime.device)
         self.set_mode(warming_up=epoch <= train.warmup_epochs)
+        self.moments = self.objective.new_moments() if self.params.model.final_whitening else None
         losses = torch.zeros(len(batches), device=runtime.device)
         name = f"epoch {epoch}/{train.epochs}"
         for step, batch in enumerate(runtime.progress(loaded, name, len(batches))):
@@ -77,7 +81,7 @@ class Trainer:
     def step(self, inputs: Tensor, labels: Tensor, factor: float = 1) -> Tensor:
         for group in self.optimiser.param_groups:
             group["lr"] = factor * group["first_lr"]
-        loss = self.loss(inputs, labels)
+        loss = self.loss(inputs, labels, self.moments)
         self.scaler.scale(loss).backward()
         if self.params.train.clip_norm:
             self.scaler.unscale_(self.optimiser)

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from PIL import Image
 
@@ -13,13 +16,37 @@ def preprocessing(crop=None):
 
 
 def test_augmentation_follows_the_seed_and_not_the_workers(birds):
-    pixels, rows = Pixels.of(birds, Augmentation(preprocessing(), 0.3, True)), [np.arange(4)]
+    pixels = replace(Pixels.of(birds, preprocessing()), augmentation=Augmentation(0.3, True))
+    rows = [np.arange(4)]
 
     def load(workers, seed):
         return next(load_batches(pixels, rows, torch.device("cpu"), workers, [rows[0] + seed]))
 
     assert torch.equal(load(0, 1), load(1, 1))
     assert not torch.equal(load(0, 1), load(0, 9))
+
+
+@pytest.mark.parametrize("test_crop", [None, 0.875])
+def test_random_crops_vary_in_place_area_and_side(test_crop):
+    """Red rises from left to right and green from top to bottom, so a crop shows its own box."""
+    across, down = np.meshgrid(np.linspace(0, 255, 120), np.linspace(0, 255, 100))
+    image = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
+    augment, rng = Augmentation(0.3, True), np.random.default_rng(0)
+    crops = torch.stack([augment(image, preprocessing(test_crop), rng) for _ in range(300)])
+    width = (crops[:, 0, 0, -1] - crops[:, 0, 0, 0]) * 32 / 31
+    height = (crops[:, 1, -1, 0] - crops[:, 1, 0, 0]) * 32 / 31
+    area, shape = width.abs() * height, width.abs() / height * (1.2 if test_crop else 1)
+    assert 0.28 < area.min() < 0.33 and 0.9 < area.max() < 1.02
+    assert 0.73 < shape.min() < 0.8 and 1.25 < shape.max() < 1.37
+    assert 0.4 < (width < 0).float().mean() < 0.6
+    assert crops[:, 1, 0, 0].min() < 0.03 and crops[:, 1, 0, 0].max() > 0.35
+
+
+def test_one_unloaded_picture_may_stand_many_times_in_a_batch(birds):
+    path, rows = birds["path"][0], [np.arange(16)]
+    pixels = Pixels([Image.open(path)] * 16, [None] * 16, preprocessing())
+    [batch] = load_batches(pixels, rows, torch.device("cpu"))
+    assert (batch == Pixels.of(birds, preprocessing())[0, 0]).all()
 
 
 def test_without_a_crop_the_whole_image_is_seen():

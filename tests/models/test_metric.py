@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pdml.models.metric import cam_correlation, spread
+from pdml.models.metric import cam_correlations, spread
 from tests.support import literal_distance, random_embeddings, random_graph
 
 
@@ -33,4 +33,4 @@ def test_edges_are_mean_cosines_on_the_smaller_grid():
     cosines = torch.cosine_similarity(
         upper.flatten(2)[:, :, None], pooled.flatten(2)[:, None], dim=3
     )
-    torch.testing.assert_close(cam_correlation(upper, lower), cosines.mean(0))
+    torch.testing.assert_close(cam_correlations([lower, upper])[0], cosines.mean(0))

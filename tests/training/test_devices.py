@@ -30,11 +30,13 @@ def work(params, manifest, runtime):
     torch.manual_seed(0)
     trainer = Trainer(Objective(pretrained_network(params.model), 4, params, runtime), params)
     trainer.set_mode(warming_up=False)
-    images, labels = torch.rand(8, 3, 64, 64), torch.arange(4).repeat(2)
-    trainer.loss(images.chunk(runtime.processes)[runtime.rank], labels).backward()
+    images, labels = torch.rand(8, 3, 64, 64), torch.tensor([0, 1, 2, 3, 3, 0, 2, 1])
+    moments = trainer.objective.new_moments()
+    trainer.loss(images.chunk(runtime.processes)[runtime.rank], labels, moments).backward()
     objective, preprocessing = trainer.objective, trainer.objective.network.preprocessing
     step = {name: p.grad for name, p in objective.named_parameters() if p.requires_grad}
     step["edges"] = objective.network.graph.edges.clone()
+    step["within"] = moments.statistics()[-1].within
     items = [
         embed(objective.network, Pixels.of(manifest[:n], preprocessing), runtime) for n in (1, 37)
     ]
@@ -74,6 +76,7 @@ def test_a_step_on_cuda_never_waits_for_the_device(tiny):
     params, runtime = tiny(), Runtime.alone("cuda")
     trainer = Trainer(Objective(pretrained_network(params.model), 4, params, runtime), params)
     batch = torch.rand(8, 3, 64, 64).cuda(), torch.arange(4).repeat(2).cuda()
+    trainer.moments = trainer.objective.new_moments()
     trainer.step(*batch)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -7,7 +7,6 @@ from pdml.losses.distances import DISTANCES
 from pdml.project.presets import presets
 from pdml.runtime import Runtime
 from pdml.training.fit import fit, pretrained_network
-from pdml.training.initialise import first_projection
 from pdml.training.objective import Objective
 from pdml.training.optimiser import rate_factor
 from pdml.training.trainer import Trainer
@@ -75,13 +74,19 @@ def test_schedules(tiny):
     assert [rate_factor(tiny().train, done) for done in (0, 1, 2)] == pytest.approx([1, 0.5, 0])
 
 
-def test_whitening_shrinks_the_directions_that_vary_within_classes():
-    within = torch.diag(torch.tensor([9.0, 0.1, 0.1])).double()
-    plain, white = (
-        first_projection(within + torch.eye(3), within, 3, power, 0.2) for power in (0, 1)
+def test_the_first_reliabilities_are_the_params(train):
+    graph = train({"train.epochs": 0, "model.reliabilities": [0.9, 0.3]})[0].graph
+    torch.testing.assert_close((10 * graph.beta).sigmoid()[:, 0], torch.tensor([0.9, 0.3]))
+
+
+def test_final_whitening_changes_the_model_and_not_the_training(train, birds):
+    unvalidated = birds[birds["split"] != "validation"]
+    (plain, history), (white, same) = (
+        train({"model.final_whitening": power}, unvalidated) for power in (0, 1)
     )
-    torch.testing.assert_close(plain.T @ plain, torch.eye(3).double())
-    assert white[:, 0].norm() < white[:, 1].norm() / 2
+    pd.testing.assert_frame_equal(history, same)
+    torch.testing.assert_close(plain.backbone.state_dict(), white.backbone.state_dict())
+    assert not torch.allclose(plain.projections[-1].weight, white.projections[-1].weight)
 
 
 def test_test_images_are_never_opened_and_the_seed_decides_the_weights(train, birds):

@@ -1,0 +1,62 @@
+"""Projections that even out the variation within classes, before training and after it."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from pdml.models.metric import cam_correlations
+from pdml.models.network import Network
+from pdml.training.moments import Statistics
+
+
+def whitener(total: Tensor, within: Tensor, power: float, ridge: float) -> Tensor:
+    """Z ∝ (within + ridge · mean variance · I)^(−power / 2), symmetric; I at `power` 0.
+
+    Args:
+        total, within: covariances over all images and within classes, (C, C).
+    """
+    variances, axes = torch.linalg.eigh(within)
+    scales = (variances.clamp_min(0) + ridge * total.diag().mean() + 1e-12) ** (-power / 2)
+    return axes * (scales / scales.square().mean().sqrt()) @ axes.T
+
+
+def first_projection(
+    total: Tensor, within: Tensor, size: int, power: float, ridge: float
+) -> Tensor:
+    """A (M, C): whiten, keep the M main directions left, and rotate.
+
+    The rotation spreads the variance over all nodes. At `power` 0, A is orthogonal.
+    """
+    whiten = whitener(total, within, power, ridge)
+    main = torch.linalg.eigh(whiten @ total @ whiten).eigenvectors[:, -size:]
+    rotation = torch.nn.init.orthogonal_(total.new_empty(size, main.shape[1]))
+    return rotation @ main.T @ whiten
+
+
+def typical_norm(weight: Tensor, total: Tensor) -> Tensor:
+    """The root mean square of ‖A x‖, for centred features x of covariance `total`."""
+    return ((weight @ total) * weight).sum().clamp_min(1e-12).sqrt()
+
+
+@torch.no_grad()
+def rewhitened(
+    network: Network, statistics: list[Statistics], sample: Tensor, power: float, ridge: float
+) -> Network:
+    """A network on the same backbone, centred and whitened again, with the same typical κ.
+
+    Training swells the few directions that tell its own classes apart. New classes need the rest.
+
+    Args:
+        sample: a batch of inputs, on which the edges between the new nodes are measured.
+    """
+    network = copy.deepcopy(network, {id(network.backbone): network.backbone}).eval()
+    for projection, level in zip(network.projections, statistics, strict=True):
+        old = projection.weight.cpu().double()
+        new = whitener(old @ level.total @ old.T, old @ level.within @ old.T, power, ridge) @ old
+        new *= typical_norm(old, level.total) / typical_norm(new, level.total)
+        projection.weight.copy_(new.float())
+        projection.centre.copy_(level.centre.float())
+    if len(statistics) > 1:
+        network.graph.edges.copy_(cam_correlations(network.cams(network.features(sample))))
+    return network
