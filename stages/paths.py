@@ -20,6 +20,8 @@ METRICS = REPORTS / "metrics.json"
 EVALUATION = REPORTS / "evaluation.json"
 CLASSES = REPORTS / "classes.csv"
 ATTRIBUTION = REPORTS / "attribution.json"
+FIGURES = REPORTS / "figures"
+PAGE = REPORTS / "index.html"
 
 LINKS = Path("data/links")
 """Stable names for inputs whose place dvc.yaml cannot know, so that DVC can watch them."""

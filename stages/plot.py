@@ -11,8 +11,6 @@ from pdml.report.results import Results
 from stages import paths
 from stages.harness import stage
 
-FIGURES, PAGE = paths.REPORTS / "figures", paths.REPORTS / "index.html"
-
 with stage("plot") as run:
     results = Results(
         params=run.params.model_dump(exclude={"check", "hardware"}),
@@ -25,8 +23,7 @@ with stage("plot") as run:
         triplets=load_triplets(paths.EXPLANATIONS),
         faithfulness=read_json(paths.ATTRIBUTION),
     )
-    write_page(results, write_figures(results, FIGURES), PAGE)
+    write_page(results, write_figures(results, paths.FIGURES), paths.PAGE)
     print(results.summary())
-    print(
-        f"Open {PAGE} for the report. The figures are in {FIGURES}, the numbers in {paths.METRICS}."
-    )
+    print(f"Open {paths.PAGE} for the report.", end=" ")
+    print(f"The figures are in {paths.FIGURES}, the numbers in {paths.METRICS}.")

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pdml.data.holdout import MIN_CLASSES
-from pdml.data.manifest import SPLITS
+from pdml.data.manifest import SPLITS, rows_of
 
 
 def describe_splits(manifest: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -33,7 +33,7 @@ def has_match(rows: pd.DataFrame) -> pd.Series:
 
 def notes_on_splits(manifest: pd.DataFrame) -> Iterator[str]:
     for split in ["test", "validation"]:
-        rows = manifest[manifest["split"] == split]
+        rows = rows_of(manifest, split)
         classes = rows["label"].nunique()
         if shared := _shared_classes(manifest, split, "train"):
             yield (

@@ -6,7 +6,7 @@ import pandas as pd
 
 from pdml.data import audit, duplicates
 from pdml.data.holdout import hold_out
-from pdml.data.manifest import MANIFEST_COLUMNS
+from pdml.data.manifest import MANIFEST_COLUMNS, SPLITS, rows_of
 from pdml.data.verify import verify_images
 from pdml.errors import PdmlError
 
@@ -119,9 +119,7 @@ def _tidy(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _check_usable(manifest: pd.DataFrame) -> None:
-    train, validation, test = (
-        manifest[manifest["split"] == name] for name in ["train", "validation", "test"]
-    )
+    train, validation, test = (rows_of(manifest, name) for name in SPLITS)
     if train["label"].nunique() < 2:
         raise PdmlError(
             f"Training needs two or more classes, and has {train['label'].nunique()}. "

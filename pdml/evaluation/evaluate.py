@@ -15,7 +15,8 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 from pdml.retrieval.confidence import NEIGHBOURS, Calibration
 from pdml.retrieval.metrics import auroc, cluster_nmi, for_cosine
-from pdml.retrieval.scores import Task, mean_scores, query_scores
+from pdml.retrieval.scores import Task, mean_scores, query_scores, scored_search
+from pdml.retrieval.search import Neighbours
 
 SHOWN = 5
 """How many of each query's neighbours the table of queries keeps."""
@@ -49,9 +50,9 @@ def evaluate(
     """Evaluate the embeddings of the manifest's rows `test`, numbered from 0."""
     task, ks = Task.of(test).answerable(), sorted({1, *ks})
     cosine = Metric.euclidean(metric.mixing.device)
-    scores = query_scores(metric, items, task, max(ks), map_at_1000)
+    scores, found = scored_search(metric, items, task, max(ks), map_at_1000, NEIGHBOURS)
     before = mean_scores(query_scores(cosine, for_cosine(untrained), task, max(ks)), ks)
-    queries, trust = _queries(metric, items, task, calibration)
+    queries, trust = _queries(metric, items, task, found, calibration)
     queries = queries.join(scores[["rank", "map@r"]])
     labels = test["label"][queries.index]
 
@@ -77,10 +78,13 @@ def evaluate(
 
 
 def _queries(
-    metric: Metric, items: Embeddings, task: Task, calibration: Calibration | None
+    metric: Metric,
+    items: Embeddings,
+    task: Task,
+    found: Neighbours,
+    calibration: Calibration | None,
 ) -> tuple[pd.DataFrame, dict[str, float | None]]:
     """The table of queries, and how well each signal tells a right top match from a wrong one."""
-    found = task.search(metric, items, NEIGHBOURS)
     kappa, labels = items.kappa[task.queries], task.labels[task.gallery]
     columns = {"kappa": kappa, "right": task.hits(found)[:, 0], "confidence": kappa * torch.nan}
     rows = torch.where(found.distances.isfinite(), task.gallery[found.indices], -1)

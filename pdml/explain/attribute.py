@@ -45,13 +45,9 @@ class Attribution:
         """Right matches of falling confidence, then the most confident mistakes; one a class."""
         ranked = queries.assign(label=self.test["label"]).drop_duplicates(["right", "label"])
         right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
-        triplets = [
-            *(
-                self._triplet("match", row, items)
-                for row in right[:: 1 + len(right) // (2 * count)][:count]
-            ),
-            *(self._triplet("mistake", row, items) for row in wrong[:count]),
-        ]
+        spaced = right[:: 1 + len(right) // (2 * count)]
+        triplets = [self._triplet("match", row, items) for row in spaced[:count]]
+        triplets += [self._triplet("mistake", row, items) for row in wrong[:count]]
         return [triplet for triplet in triplets if triplet]
 
     def faithfulness(self, pairs: int, seed: int) -> dict[str, Any]:

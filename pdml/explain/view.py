@@ -24,9 +24,8 @@ class View:
     def evidence(self, coefficients: Tensor) -> Tensor:
         """A map (S, S) of what raises Σ c e / ‖e‖, with ‖e‖ fixed, for coefficients (L, M)."""
         size, maps = self.pixels.shape[1:], self._maps(coefficients / self.norms)
-        return torch.cat([interpolate(m[None, None], size, mode="bilinear")[0] for m in maps]).sum(
-            0
-        )
+        enlarged = [interpolate(m[None, None], size, mode="bilinear")[0, 0] for m in maps]
+        return torch.stack(enlarged).sum(0)
 
 
 Maps = Callable[[Tensor], list[Tensor]]

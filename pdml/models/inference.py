@@ -1,7 +1,7 @@
 """Running a network over many images, in float32, so that no batch changes an embedding."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
@@ -19,7 +19,7 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 from pdml.runtime import Runtime
 
-BATCH_SIZE = 32
+_BATCH_SIZE = 32
 T = TypeVar("T")
 
 
@@ -70,11 +70,16 @@ def pooled_features(
     return torch.from_numpy(np.stack([known[key] for key in keys]))
 
 
-def _map(function: Callable[[Tensor], T], inputs: Inputs, runtime: Runtime) -> list[T]:
-    batches = runtime.own_batches(len(inputs), BATCH_SIZE)
+def in_batches(inputs: Inputs, runtime: Runtime, name: str) -> Iterable[tuple[np.ndarray, Tensor]]:
+    """This process's share of the inputs, in order: each batch's rows, and the batch."""
+    batches = runtime.own_batches(len(inputs), _BATCH_SIZE)
     loaded = load_batches(inputs, batches, runtime.device, runtime.workers)
+    return runtime.progress(zip(batches, loaded, strict=True), name, len(batches))
+
+
+def _map(function: Callable[[Tensor], T], inputs: Inputs, runtime: Runtime) -> list[T]:
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        results = list(map(function, runtime.progress(loaded, "embedding", len(batches))))
+        results = [function(batch) for _, batch in in_batches(inputs, runtime, "embedding")]
     return runtime.collect(results)
 
 

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from pdml.data.manifest import rows_of
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task
+from pdml.retrieval.scores import Task, class_numbers
 from pdml.retrieval.search import Neighbours
 
 log = logging.getLogger(__name__)
@@ -47,11 +47,13 @@ class Calibration:
         """The calibration in a model's description, if it has one."""
         return cls(**description["confidence"]) if description.get("confidence") else None
 
-    def __call__(self, kappa: Tensor, found: Neighbours, labels: Tensor | None) -> Tensor:
-        """The probabilities (n,) for queries of concentration `kappa`, given `NEIGHBOURS` each."""
+    def __call__(self, kappa: Tensor, found: Neighbours, labels: Any) -> Tensor:
+        """The probabilities (n,), from κ, `NEIGHBOURS` or more, and the gallery's labels if any."""
         weights = self.unlabelled if labels is None else self.labelled
-        terms = [weights[name] * value for name, value in signals(kappa, found, labels).items()]
-        logits = torch.stack(terms).sum(0) + weights["bias"]
+        classes = None if labels is None else class_numbers(labels)
+        values = signals(kappa, found.nearest(NEIGHBOURS), classes)
+        logits = torch.stack([weights[name] * values[name] for name in values]).sum(0)
+        logits += weights["bias"]
         return logits.sigmoid().where(found.distances[:, 0].isfinite(), 0)
 
 

@@ -96,19 +96,27 @@ def query_scores(
     least `depth`. With R matches to find, and AP@n = (1/R) Σ_{j≤n} precision@j · hit_j:
     `r_precision` is precision@R, `map@r` is AP@R, and `map@1000` is AP@1000.
     """
+    return scored_search(metric, items, task, depth, map_at_1000, keep=0)[0]
+
+
+def scored_search(
+    metric: Metric, items: Embeddings, task: Task, depth: int, map_at_1000: bool, keep: int
+) -> tuple[pd.DataFrame, Neighbours]:
+    """`query_scores`, and from the same search the first `keep` neighbours of each row."""
     if not items.levels.isfinite().all():
         raise PdmlError("the embeddings hold NaN or infinite values")
     task = task.answerable()
     matches = task.matches()
-    k = max(depth, int(matches.max()), 1000 if map_at_1000 else 0)
+    k = max(depth, keep, int(matches.max()), 1000 if map_at_1000 else 0)
     blocks = search_blocks(metric, items[task.queries], items[task.gallery], k, task.exclusions())
-    tables = []
+    tables, kept = [], []
     with tqdm(desc="searching", total=len(matches), leave=False, delay=2) as progress:
         for rows, found in blocks:
             hits = task.hits(found, rows)
             tables.append(_scores(hits, matches[rows], map_at_1000))
+            kept.append(found.nearest(keep))
             progress.update(len(hits))
-    return pd.concat(tables).set_axis(task.queries.tolist())
+    return pd.concat(tables).set_axis(task.queries.tolist()), Neighbours.concatenate(kept)
 
 
 def _scores(hits: Tensor, matches: Tensor, map_at_1000: bool) -> pd.DataFrame:

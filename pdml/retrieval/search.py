@@ -5,7 +5,7 @@ inner product. The nearest items by the bound are scored first. Their k-th best 
 out every item whose bound exceeds it, and the few that are left are scored too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -26,6 +26,14 @@ class Neighbours(NamedTuple):
     distances: Tensor
     indices: Tensor
 
+    @classmethod
+    def concatenate(cls, blocks: Iterable["Neighbours"]) -> "Neighbours":
+        return cls(*map(torch.cat, zip(*blocks, strict=True)))
+
+    def nearest(self, k: int) -> "Neighbours":
+        """A copy of the first k, which lets the rest be freed."""
+        return Neighbours(self.distances[:, :k].clone(), self.indices[:, :k].clone())
+
 
 def search(
     metric: Metric,
@@ -39,8 +47,8 @@ def search(
     Args:
         groups: a number for each query and each gallery item. A query never finds its own group.
     """
-    blocks = [found for _, found in search_blocks(metric, queries, gallery, k, groups)]
-    return Neighbours(*map(torch.cat, zip(*blocks, strict=True)))
+    blocks = search_blocks(metric, queries, gallery, k, groups)
+    return Neighbours.concatenate(found for _, found in blocks)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from pdml.errors import PdmlError
 from pdml.explain.explanation import Explanation
 from pdml.report.matches import Row, Tile, matches_figure
 from pdml.report.style import save_figure
+from pdml.retrieval.confidence import NEIGHBOURS
 from pdml.serving.gallery import Gallery
 from pdml.serving.model import Model
 
@@ -20,10 +21,11 @@ Answer = dict[str, Any]
 def find(images: Sequence[Path], gallery: Gallery, model: Model, k: int) -> list[Answer]:
     """For each image its `query`, `confidence` and `matches`, as JSON can hold them."""
     items = model.embed(images)
-    distances, indices = model.search(items, gallery, k)
-    sure = model.confidence(items, gallery).tolist() if model.calibration else [None] * len(items)
+    neighbours, sure = model.search(items, gallery, max(k, NEIGHBOURS)), [None] * len(items)
+    if model.calibration:
+        sure = model.calibration(items.kappa, neighbours, gallery.labels).tolist()
     answers = []
-    for image, confidence, near, rows in zip(images, sure, distances, indices, strict=True):
+    for image, confidence, near, rows in zip(images, sure, *neighbours.nearest(k), strict=True):
         found = gallery.table.iloc[rows.tolist()].assign(distance=near.tolist()).itertuples()
         matches = [
             {"rank": rank, "path": row.path, "label": row.label or None, "distance": row.distance}

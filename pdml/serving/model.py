@@ -16,7 +16,6 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
 from pdml.models.storage import load_network
 from pdml.retrieval.confidence import NEIGHBOURS, Calibration
-from pdml.retrieval.scores import class_numbers
 from pdml.retrieval.search import Neighbours, all_distances, search
 from pdml.runtime import Runtime
 
@@ -66,9 +65,7 @@ class Model:
         labels = getattr(gallery, "labels", None) if labels is None else labels
         if labels is not None and len(labels) != len(gallery):
             raise PdmlError(f"there are {len(labels)} labels for {len(gallery)} gallery images")
-        classes = None if labels is None else class_numbers(labels)
-        found = self.search(items, gallery, NEIGHBOURS)
-        return self.calibration(items.kappa, found, classes)
+        return self.calibration(items.kappa, self.search(items, gallery, NEIGHBOURS), labels)
 
     def explain(self, a: Source, b: Source) -> Explanation:
         """Take two images' `.distance` apart into `.contributions` (L, M), with maps."""

@@ -53,9 +53,7 @@ def fit(
             all that decides the run.
     """
     if params.loss.distance == "none":
-        log.info(
-            "loss.distance is none, so the base loss trains alone and loss.omega has no effect"
-        )
+        log.info("loss.distance is none: the base loss trains alone, and loss.omega has no effect")
     torch.manual_seed(params.seed)
     training, validation = rows_of(manifest, "train"), rows_of(manifest, "validation")
     labels = class_numbers(training["label"])

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pdml.data.loading import Inputs, load_batches
-from pdml.models.inference import BATCH_SIZE
+from pdml.data.loading import Inputs
+from pdml.models.inference import in_batches
 from pdml.params import Model
 from pdml.training.objective import Objective
 from pdml.training.whitening import first_projection, typical_norm
@@ -14,12 +14,8 @@ from pdml.training.whitening import first_projection, typical_norm
 @torch.no_grad()
 def initialise(objective: Objective, inputs: Inputs, labels: Tensor, model: Model) -> None:
     """Centre each level's features, project them to a typical norm κ, and put proxies at means."""
-    network, runtime, moments = objective.network.eval(), objective.runtime, objective.new_moments()
-    batches = runtime.own_batches(len(inputs), BATCH_SIZE)
-    loaded = load_batches(inputs, batches, runtime.device, runtime.workers)
-    for rows, batch in zip(
-        batches, runtime.progress(loaded, "starting", len(batches)), strict=True
-    ):
+    network, moments = objective.network.eval(), objective.new_moments()
+    for rows, batch in in_batches(inputs, objective.runtime, "starting"):
         moments.add(objective.features(batch), labels[rows])
     for projection, loss, (centre, means, total, within) in zip(
         network.projections, objective.losses, moments.statistics(), strict=True

@@ -56,10 +56,8 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**62)))
         batches = self._batches(labels.numpy(), rng)
         seeds = rng.integers(2**62, size=batches.shape)
-        own = slice(*(train.batch_size // runtime.processes * (runtime.rank + i) for i in (0, 1)))
-        loaded = load_batches(
-            inputs, list(batches[:, own]), runtime.device, runtime.workers, list(seeds[:, own])
-        )
+        own = [list(np.hsplit(each, runtime.processes)[runtime.rank]) for each in (batches, seeds)]
+        loaded = load_batches(inputs, own[0], runtime.device, runtime.workers, seeds=own[1])
         targets = labels[batches].to(runtime.device)
         self.set_mode(warming_up=epoch <= train.warmup_epochs)
         self.moments = self.objective.new_moments() if self.params.model.final_whitening else None
