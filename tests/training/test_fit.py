@@ -132,7 +132,7 @@ def test_a_resumed_run_ends_as_an_uninterrupted_one(train, tmp_path, monkeypatch
 def test_short_epochs_are_lengthened(train, monkeypatch):
     steps = []
     monkeypatch.setattr(Trainer, "step", lambda *_: steps.append(1) or torch.zeros(()))
-    train({"train.min_steps": 21})
+    train({"train.min_steps": 21, "model.final_whitening": 0})
     assert len(steps) == 22
 
 
