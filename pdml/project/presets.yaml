@@ -81,6 +81,7 @@ frozen:
     model.final_whitening: 0
     model.ridge: 0.1
     model.kappa: 600
+    loss.omega: 0.1
     augment.crop_scale: 1
     augment.flip: false
     train.epochs: 10
