@@ -1,0 +1,1 @@
+"""The papers' studies, on two small sets of photographs. docs/studies.md has the findings."""
