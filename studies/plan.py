@@ -32,8 +32,7 @@ SHORT = {"model.image_size": 80, "train.epochs": 4}
 
 def methods(run: Runner) -> Rows:
     for name in METHODS:
-        seeds = SEEDS if name in ("ProxyAnchor", "joined") else 1
-        yield name, _tested(run, "laptop", _method(run, name), seeds)
+        yield name, _headline(_method_runs(run, name))
 
 
 def distances(run: Runner) -> Rows:
@@ -87,6 +86,11 @@ def _method(run: Runner, name: str) -> Changes:
     return METHODS[name] | tune(run, "laptop", METHODS[name] | SHORT, "train.lr.backbone", rates)
 
 
+def _method_runs(run: Runner, name: str) -> pd.DataFrame:
+    seeds = SEEDS if name in ("ProxyAnchor", "joined") else 1
+    return _runs(run, "laptop", _method(run, name), seeds)
+
+
 def _distance(run: Runner, name: str) -> Changes:
     changes = {"loss.distance": name, "loss.omega": 0}
     return changes | tune(run, "frozen", changes, "loss.logit_scale", [1, 3, 8, 20])
@@ -105,18 +109,22 @@ def tune(run: Runner, preset: str, changes: Changes, key: str, values: list[floa
     return {key: max(better, key=score)}
 
 
+def _runs(run: Runner, preset: str, changes: Changes, seeds: int) -> pd.DataFrame:
+    """The table's rows on the test classes, indexed by seed."""
+    rows = [run(preset, changes, "test", seed) for seed in range(seeds)]
+    return pd.DataFrame(rows).set_index("seed")
+
+
 def _tested(run: Runner, preset: str, changes: Changes, seeds: int) -> pd.DataFrame:
-    runs = pd.DataFrame([run(preset, changes, "test", seed) for seed in range(seeds)])
+    return _headline(_runs(run, preset, changes, seeds))
+
+
+def _headline(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[["recall@1", "map@r"]].set_axis(["Recall@1", "MAP@R"], axis=1)
 
 
 def _rescored(run: Runner, columns: dict[str, str]) -> Rows:
     """Recall@1 of both three-level models' own embeddings, under other distances."""
-    runs = {
-        name: pd.DataFrame(
-            run("laptop", _method(run, name), "test", seed) for seed in range(seeds)
-        ).reset_index()
-        for name, seeds in [("AVSL", 1), ("joined", SEEDS)]
-    }
+    runs = {name: _method_runs(run, name) for name in ("AVSL", "joined")}
     for column, label in columns.items():
         yield label, pd.DataFrame({name: rows[column] for name, rows in runs.items()})

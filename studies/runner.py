@@ -44,14 +44,15 @@ class Runner:
         """The table's row for a preset with some changes, scored on validation or test classes."""
         words = " ".join(f"{name}={value}" for name, value in changes.items())
         key = {"data": self.name, "scored_on": on, "preset": preset, "changes": words, "seed": seed}
-        if self.table.find(key) is None:
-            manifest = self._tuning if on == "validation" else self._whole
-            print(*key.values(), file=sys.stderr)
-            values = preset_values(preset) | changes | {"seed": seed}
-            params = parse_params(overlay(read_yaml(ROOT / "params.yaml"), values))
-            progress = self.cache / "progress" / f"{digest(key, params.model_dump())}.pt"
-            self.table.append(key | self._measure(manifest, params, progress))
-            progress.unlink()
+        if (row := self.table.find(key)) is not None:
+            return row
+        manifest = self._tuning if on == "validation" else self._whole
+        print(*key.values(), file=sys.stderr)
+        values = preset_values(preset) | changes | {"seed": seed}
+        params = parse_params(overlay(read_yaml(ROOT / "params.yaml"), values))
+        progress = self.cache / "progress" / f"{digest(key, params.model_dump())}.pt"
+        self.table.append(key | self._measure(manifest, params, progress))
+        progress.unlink()
         return self.table.find(key)
 
     def _measure(self, manifest: pd.DataFrame, params: Params, progress: Path) -> dict[str, Any]:
