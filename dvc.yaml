@@ -76,6 +76,7 @@ stages:
       - pdml/data/sampler.py
       - pdml/data/shrink.py
       - pdml/data/transforms.py
+      - pdml/data/views.py
       - pdml/distributions
       - pdml/errors.py
       - pdml/files.py
@@ -89,6 +90,8 @@ stages:
       - pdml/training
     outs:
       - data/checkpoint
+    metrics:
+      - reports/validation.json: {cache: false}
     plots:
       - reports/history.csv: {cache: false, x: epoch, y: loss}
 
@@ -106,7 +109,9 @@ stages:
       - pdml/data/images.py
       - pdml/data/loading.py
       - pdml/data/manifest.py
+      - pdml/data/shrink.py
       - pdml/data/transforms.py
+      - pdml/data/views.py
       - pdml/errors.py
       - pdml/files.py
       - pdml/linalg.py
@@ -211,13 +216,11 @@ stages:
       - pdml/explain
       - pdml/files.py
       - pdml/linalg.py
-      - pdml/models/backbone.py
-      - pdml/models/embeddings.py
-      - pdml/models/metric.py
-      - pdml/models/network.py
+      - pdml/models
       - pdml/params.py
       - pdml/report
       - pdml/retrieval
+      - pdml/runtime.py
     outs:
       - reports/figures
       - reports/index.html

@@ -11,33 +11,36 @@ dataset:
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
 toybirds:
-  species: 300
+  species: 120
   images: 10  # of each species
 
 model:
-  backbone: resnet18.tv_in1k  # a timm name, or googlenet
+  backbone: vit_small_patch14_reg4_dinov2.lvd142m # a timm name, hf-hub:owner/model or googlenet
   weights: null  # a local file of backbone weights, in place of the download
-  image_size: 96
+  image_size: 196
   test_crop: null  # null shows the model the whole image; 0.875 is the papers' centre crop
-  embedding_size: 128
+  embedding_size: 384
   levels: 3  # 3 is AVSL; 1 uses the last of the stages alone
-  stages: [-3, -2, -1]
-  pooling: avg_max  # avg | avg_max | native (the backbone's own, such as a class token)
-  edges: 32  # AVSL's k: the lower nodes that can stand in for a node
+  stages: [-5, -3, -1]
+  pooling: token_avg # token_avg (a ViT's class token and mean patch) | avg | avg_max | native
+  patch_weights: [1, 1, 0.25]
+  edges: 128 # AVSL's k: the lower nodes that can stand in for a node
   edge_momentum: 0.5
-  reliabilities: [0.85, 0.45]
+  reliabilities: [0.6, 0.6]
+  reliability_choices: [1, 0.8, 0.6, 0.35]
   whitening: 1  # 0 to 1: how far the first projection evens out variation within classes
   final_whitening: 0.5  # the same, for the trained embeddings; 0 leaves them as they are
-  ridge: 0.2  # added to each variance before whitening, as a share of the mean variance
-  kappa: 200  # the typical first concentration of an image
+  ridge: 0.1  # added to each variance before whitening, as a share of the mean variance
+  kappa: 600  # the typical first concentration of an image
+  learned_kappa: true  # false leaves kappa the plain norm, as in the papers
 
 loss:
   distance: el_nivmf  # el_nivmf | el_vmf | b_vmf | kl_vmf | nivmf | l2 | cos | none
   base: proxy_anchor  # proxy_anchor | margin | multi_similarity
-  omega: 1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
+  omega: 0.1 # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy
-  logit_scale: 3  # the first temperature makes logits rise this much per unit of cosine
+  logit_scale: 8  # the first temperature makes logits rise this much per unit of cosine
   level_weights: [0.25, 0.5, 1]
   proxy_anchor:  # on squared distances between unit vectors
     scale: 4
@@ -54,13 +57,14 @@ loss:
     epsilon: 0.1
 
 augment:
-  crop_scale: 0.6  # the least share of an image that a random crop keeps; 1 does not crop
+  crop_scale: 1    # the least share of an image that a random crop keeps; 1 does not crop
   flip: true
+  patch_drop: 0.6  # the share of a ViT's patches that a training step leaves out
 
 train:
-  epochs: 4
-  min_steps: 120  # short epochs are lengthened to reach this many steps in all
-  batch_size: 64  # over all processes together
+  epochs: 3
+  min_steps: 0    # short epochs are lengthened to reach this many steps in all
+  batch_size: 32  # over all processes together
   balanced_batches: false  # always on for margin and multi_similarity, which need pairs
   images_per_class: 4  # in a balanced batch
   optimizer: adamw  # adam | adamw
@@ -69,13 +73,15 @@ train:
   schedule: cosine  # cosine | step
   milestones: []
   decay: 0.1  # step multiplies the rates by this after each epoch in milestones
+  ramp: 0.1  # the share of the steps over which the rates rise from 0
   warmup_epochs: 0  # with the backbone frozen
-  frozen_stages: 2  # the backbone's first stages never train; 2 is a ResNet's stem and layer1
+  frozen_stages: -4 # the backbone's first stages never train; -4 is all but the last four
+  layer_decay: 1  # each stage's rate, as a share of the next one's
   freeze_batchnorm: true
   precision: auto  # auto | fp32 | bf16 | fp16, for the backbone
   lr:
-    backbone: 0.0002  # 0 freezes it
-    projection: 0.0003
+    backbone: 0.0001  # 0 freezes it
+    projection: 0.0001
     proxies: 0.001
     concentration: 0.005
     temperature: 0.005
@@ -102,6 +108,7 @@ check:  # for `pdml check`
 hardware:  # a change here reruns nothing
   device: auto  # auto (CUDA, else MPS, else CPU) | cpu
   workers: null  # image loaders a process; null is none on a CPU and up to 8 otherwise
+  cache_gb: null  # for the output of the frozen stages; null is 0 on CUDA and 20 otherwise
   processes: 1  # on each machine, one a GPU
   machines: 1
   address: 127.0.0.1:29500  # of the first machine, when there are several

@@ -35,7 +35,7 @@ def preset(name: Annotated[str | None, Argument()] = None, data: Data = None) ->
     from pdml.project.watch import keep_out_of_git
 
     if name is None and data is not None:
-        raise PdmlError("--data needs the name of a preset, such as laptop")
+        raise PdmlError("--data needs the name of a preset, such as photos")
     if name is None:
         for each, recipe in presets().items():
             print(f"{each:19}{recipe['about']}")
@@ -50,11 +50,17 @@ def preset(name: Annotated[str | None, Argument()] = None, data: Data = None) ->
 
 
 @app.command()
-def init(folder: Path, data: Data = None) -> None:
+def init(
+    folder: Path,
+    data: Data = None,
+    preset: Annotated[
+        str | None, Option(help="[default: photos with --data, else quickstart]")
+    ] = None,
+) -> None:
     """Make a ready pipeline in a folder, with git and DVC set up."""
     from pdml.project.init import init
 
-    init(folder, data)
+    init(folder, data, preset)
     print(f"The pipeline is ready: run `dvc repro` in {folder}.")
 
 
@@ -73,16 +79,21 @@ def check(
 @app.command()
 def compare(
     by: Annotated[str | None, Option(help="The param to draw the first metric against.")] = None,
-    metric: Annotated[list[str], Option(help="Repeat for several.")] = ["recall@1", "map@r"],  # noqa: B006
+    metric: Annotated[
+        list[str] | None,
+        Option(help="Repeat for several. [default: validation's, then the test's]"),
+    ] = None,
     out: Annotated[Path, Option(help="The figure.")] = Path("reports/compare.png"),
     all_commits: Annotated[bool, Option("--all-commits", help="Not only this commit's.")] = False,
 ) -> None:
     """Tabulate and draw DVC's experiments, as mean ± standard deviation over seeds."""
-    from pdml.project.compare import as_text, experiments, group_over_seeds
+    from pdml.project.compare import as_text, experiments, group_over_seeds, headline
     from pdml.report.comparison import comparison_figure
     from pdml.report.style import save_figure
 
-    groups = group_over_seeds(*experiments(all_commits), metric, by)
+    settings, metrics = experiments(all_commits)
+    metric = metric or headline(metrics)
+    groups = group_over_seeds(settings, metrics, metric, by)
     print(as_text(groups))
     save_figure(comparison_figure(groups[metric[0]], metric[0], by or groups.index.names[0]), out)
     print(f"The figure is {out}.")

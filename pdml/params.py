@@ -62,14 +62,17 @@ class Model(Section):
     embedding_size: Annotated[Integer, Field(ge=2, le=4096)]
     levels: Annotated[Literal[1, 3], BeforeValidator(_not_boolean)]
     stages: list[Integer]
-    pooling: Literal["avg", "avg_max", "native"]
+    pooling: Literal["avg", "avg_max", "token_avg", "native"]
+    patch_weights: Annotated[list[Weight], Field(min_length=3, max_length=3)]
     edges: Count
     edge_momentum: Share
     reliabilities: Annotated[list[Annotated[Share, Field(gt=0)]], Field(min_length=2, max_length=2)]
+    reliability_choices: list[Fraction]
     whitening: Degree
     final_whitening: Degree
     ridge: Positive
     kappa: Positive
+    learned_kappa: bool
 
 
 class ProxyAnchor(Section):
@@ -111,6 +114,7 @@ class Loss(Section):
 class Augment(Section):
     crop_scale: Fraction
     flip: bool
+    patch_drop: Share
 
 
 class Rates(Section):
@@ -134,8 +138,10 @@ class Train(Section):
     schedule: Literal["cosine", "step"]
     milestones: list[Count]
     decay: Fraction
+    ramp: Share
     warmup_epochs: Whole
-    frozen_stages: Whole
+    frozen_stages: Integer
+    layer_decay: Fraction
     freeze_batchnorm: bool
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     lr: Rates
@@ -165,6 +171,7 @@ class Check(Section):
 class Hardware(Section):
     device: Literal["auto", "cpu"]
     workers: Whole | None
+    cache_gb: Weight | None
     processes: Count
     machines: Count
     address: Annotated[str, Field(pattern=r"^[\w.-]+:\d+$")]

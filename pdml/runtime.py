@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -66,10 +67,14 @@ class Runtime:
         native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return torch.bfloat16 if native else torch.float32
 
-    def own_batches(self, count: int, batch_size: int) -> list[np.ndarray]:
+    def own_batches(self, count: int, batch_size: int = 32) -> list[np.ndarray]:
         """This process's run of the rows 0 … count − 1, in batches."""
         rows = np.array_split(np.arange(count), self.processes)[self.rank]
         return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+
+    def own_part(self, tensor: Tensor) -> Tensor:
+        """This process's rows of a whole batch."""
+        return tensor.chunk(self.processes)[self.rank]
 
     def collect(self, items: list[T]) -> list[T]:
         """Every process's items, in the order of the ranks."""
@@ -105,6 +110,27 @@ class Runtime:
     def progress(self, items: Iterable[T], name: str, total: int) -> Iterable[T]:
         """A progress bar, on the first process, once the work has taken a moment."""
         return tqdm(items, name, total, leave=False, delay=2, disable=not self.is_first)
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Run the backbone in `dtype`, which may be float32."""
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Compute float32 as float32, not as TF32 or bfloat16, then restore the caller's settings."""
+    backends = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
+    switches.append(backends.mkldnn.conv)
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
 
 
 def launch(module: str, processes: int, machines: int = 1, address: str = "") -> bool:

@@ -5,9 +5,13 @@ from dataclasses import asdict
 import pandas as pd
 
 from pdml.data.manifest import read_table, rows_of
+from pdml.data.shrink import with_small_copies
+from pdml.models.backbone import Backbone
+from pdml.models.cut import cut_backbone
 from pdml.models.embeddings import Embeddings
-from pdml.models.inference import embed_rows, untrained_features
+from pdml.models.inference import embed_rows, pooled_features, untrained_backbone
 from pdml.models.storage import load_network, save_network
+from pdml.models.trunk import Trunk
 from pdml.retrieval.confidence import calibrate, calibration_rows
 from pdml.retrieval.scores import Task
 from pdml.runtime import Runtime, launch
@@ -21,12 +25,21 @@ def main() -> None:
         if launch("stages.embed", hardware.processes):
             return
         runtime = Runtime.start(hardware.device, hardware.workers)
-        manifest, cache = read_table(paths.MANIFEST), paths.CACHE / "features"
-        test, held_out = rows_of(manifest, "test"), calibration_rows(manifest)
-        network, description = load_network(paths.CHECKPOINT)
-        network.to(runtime.device)
-        items = embed_rows(network, pd.concat([test, held_out]), runtime, cache)
-        untrained = untrained_features(network, params.model.weights, test, runtime, cache)
+        manifest, (network, description) = (
+            read_table(paths.MANIFEST),
+            load_network(paths.CHECKPOINT),
+        )
+        test, side = rows_of(manifest, "test"), 2 * network.preprocessing.size
+        held_out = with_small_copies(calibration_rows(manifest), side, paths.CACHE / "images")
+
+        def trunk_of(backbone: Backbone) -> Trunk:
+            cut = cut_backbone(backbone.to(runtime.device))
+            return Trunk(cut, runtime, paths.CACHE / "trunk", hardware.cache_gb)
+
+        trunk = trunk_of(network.to(runtime.device).backbone)
+        items = embed_rows(network, trunk, pd.concat([test, held_out]))
+        pretrained = untrained_backbone(network, params.model.weights)
+        untrained = pooled_features(trunk_of(pretrained), test)
         if not runtime.is_first:
             return
         calibration = calibrate(

@@ -16,6 +16,7 @@ EXPLANATIONS = Path("data/explanations.pt")
 REPORTS = Path("reports")
 AUDIT = REPORTS / "audit.json"
 HISTORY = REPORTS / "history.csv"
+VALIDATION = REPORTS / "validation.json"
 METRICS = REPORTS / "metrics.json"
 EVALUATION = REPORTS / "evaluation.json"
 CLASSES = REPORTS / "classes.csv"

@@ -1,9 +1,11 @@
 """Train the network, going on from an interrupted run of the same params, data and code."""
 
 from pdml.data.manifest import read_table, write_table
+from pdml.files import write_json
 from pdml.models.storage import save_network
 from pdml.runtime import Runtime, launch
 from pdml.training.fit import fit
+from pdml.training.validation import validation_metrics
 from stages import paths
 from stages.harness import stage
 
@@ -23,6 +25,7 @@ def main() -> None:
         )
         save_network(network, paths.CHECKPOINT, params=recipe)
         write_table(history, paths.HISTORY)
+        write_json(paths.VALIDATION, validation_metrics(history))
     progress.unlink()
 
 

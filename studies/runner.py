@@ -13,9 +13,11 @@ from pdml.data.sources import list_custom
 from pdml.data.split import make_manifest
 from pdml.evaluation.evaluate import ablations
 from pdml.files import digest
+from pdml.models.cut import cut_backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed_rows
 from pdml.models.metric import Graph
+from pdml.models.trunk import Trunk
 from pdml.params import Params, parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 from pdml.retrieval.scores import Task, mean_scores, query_scores
@@ -59,7 +61,9 @@ class Runner:
         start, runtime = time.perf_counter(), Runtime.start("auto", workers=None)
         test = rows_of(manifest, "test")
         network, history = fit(manifest, params, runtime, self.cache, progress)
-        items = embed_rows(network, test, runtime, self.cache / "features")
+        cut = cut_backbone(network.backbone)
+        trunk = Trunk(cut, runtime, self.cache / "trunk", params.hardware.cache_gb)
+        items = embed_rows(network, trunk, test)
         scores = _scores(network.graph, items, Task.of(test).answerable())
         seconds = round(time.perf_counter() - start)
         return {"epoch": history["kept"].idxmax(), "seconds": seconds} | scores

@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 
 from pdml.data.split import make_manifest
 from pdml.data.toybirds import draw_toybirds
-from tests.support import BACKBONE, TINY, params_with
+from tests.support import RESNET, TINY, VIT, params_with
 
 
 @pytest.fixture(autouse=True)
@@ -14,17 +14,30 @@ def seeded():
 
 
 @pytest.fixture(scope="session")
-def weights(tmp_path_factory):
-    path = tmp_path_factory.mktemp("weights") / "backbone.safetensors"
-    torch.manual_seed(0)
-    save_file(timm.create_model(BACKBONE, zero_init_last=False).state_dict(), path)
-    return path
+def weights_of(tmp_path_factory):
+    """A file of random weights for each tiny backbone."""
+    folder = tmp_path_factory.mktemp("weights")
+    for name, options in {VIT: {}, RESNET: {"zero_init_last": False}}.items():
+        torch.manual_seed(0)
+        save_file(timm.create_model(name, **options).state_dict(), folder / f"{name}.safetensors")
+    return lambda name: folder / f"{name}.safetensors"
 
 
 @pytest.fixture(scope="session")
-def tiny(weights):
+def weights(weights_of):
+    """For the backbone of `TINY`."""
+    return weights_of(VIT)
+
+
+@pytest.fixture(scope="session")
+def tiny(weights_of):
     """Makes params that train in a second, with some changed."""
-    return lambda changes=(): params_with(TINY | {"model.weights": str(weights)} | dict(changes))
+
+    def tiny(changes=()):
+        values = TINY | dict(changes)
+        return params_with({"model.weights": str(weights_of(values["model.backbone"]))} | values)
+
+    return tiny
 
 
 @pytest.fixture(scope="session")

@@ -5,25 +5,28 @@ from pathlib import Path
 import torch
 from torch.nn.functional import normalize
 
-from pdml.models.backbone import preprocessing_for
+from pdml.models.architecture import Architecture
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph
-from pdml.models.network import Architecture, Network
+from pdml.models.network import Network
+from pdml.models.pretrained import preprocessing_for
 from pdml.params import parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 
 ROOT = Path(__file__).parents[1]
-BACKBONE = "test_resnet.r160_in1k"  # timm's own tiny ResNet; the tests give it random weights
+# timm's own tiny networks, which the tests give random weights
+VIT, RESNET = "test_vit.r160_in1k", "test_resnet.r160_in1k"
 
 TINY = {
     "toybirds.species": 24,
     "toybirds.images": 8,
     "dataset.validation_share": 0.3,
-    "model.backbone": BACKBONE,
+    "model.backbone": VIT,
     "model.image_size": 64,
     "model.embedding_size": 16,
     "model.edges": 4,
     "model.kappa": 30,
+    "augment.patch_drop": 0.25,
     "train.epochs": 2,
     "train.min_steps": 0,
     "train.batch_size": 16,
@@ -35,6 +38,18 @@ TINY = {
     "check.floors": {"recall@1": 0.1},
     "hardware.device": "cpu",
 }
+
+
+CONVOLUTIONAL = {
+    "model.backbone": RESNET,
+    "model.stages": [-3, -2, -1],
+    "model.pooling": "avg_max",
+    "augment.crop_scale": 0.6,
+    "train.frozen_stages": 2,
+}
+"""Turns `TINY` into a small form of `laptop`."""
+PHOTOS = {"backbone": VIT, "pooling": "token_avg", "frozen_stages": -2, "learned_kappa": True}
+"""Makes `random_network` a tiny form of the recommended model."""
 
 
 def params_with(changes, preset="quickstart"):
@@ -60,13 +75,17 @@ def random_embeddings(count, levels, size):
     )
 
 
-def random_network(levels=3, pooling="avg_max", backbone=BACKBONE, size=64):
-    architecture = Architecture(backbone, (-3, -2, -1)[-levels:], pooling, 16, 4)
+def random_network(levels=3, pooling="avg_max", backbone=RESNET, size=64, **options):
+    architecture = Architecture(backbone, (-3, -2, -1)[-levels:], pooling, 16, 4, **options)
     network = Network(architecture, preprocessing_for(backbone, size, None), weights=False)
     network.graph = random_graph(levels, 16)
     for projection in network.projections:
         projection.centre.uniform_(0, 0.1)
         projection.gain.fill_(7)
+    if network.kappa is not None:
+        network.kappa.weight.normal_(0, 0.02)
+        network.kappa.slope.fill_(0.5)
+        network.kappa.usual.fill_(-1)
     return network.eval().requires_grad_(False)
 
 

@@ -1,4 +1,4 @@
-"""Batches of pixels, or of features computed beforehand, for rows of a manifest."""
+"""Batches of pixels, for rows of a manifest."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -49,31 +49,24 @@ class Pixels(Dataset[Tensor]):
             return list(pool.map(self.__getitem__, keys))
 
 
-Inputs = Pixels | Tensor
-"""What a network takes: images, or a frozen backbone's pooled features (n, C)."""
-
-
 def load_batches(
-    inputs: Inputs,
+    pixels: Pixels,
     batches: Sequence[np.ndarray],
     device: torch.device,
     workers: int = 0,
     seeds: Sequence[np.ndarray] | None = None,
 ) -> Iterator[Tensor]:
-    """The inputs of each batch of row numbers, on the device. `seeds` is shaped like `batches`."""
-    if isinstance(inputs, Tensor):
-        yield from (inputs[rows].to(device) for rows in batches)
-        return
+    """The pixels of each batch of row numbers, on the device. `seeds` is shaped like `batches`."""
     keys = [
         list(zip(rows.tolist(), numbers.tolist(), strict=True))
         for rows, numbers in zip(batches, batches if seeds is None else seeds, strict=True)
     ]
     loader = DataLoader(
-        inputs,
+        pixels,
         batch_sampler=keys,
         num_workers=workers,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or the loader would draw from the caller's
     )
-    for pixels in loader:
-        yield pixels.to(device, non_blocking=device.type == "cuda")
+    for batch in loader:
+        yield batch.to(device, non_blocking=device.type == "cuda")

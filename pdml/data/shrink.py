@@ -16,6 +16,7 @@ def with_small_copies(manifest: pd.DataFrame, side: int, cache: Path) -> pd.Data
     """The manifest, with images whose short side is over twice `side` replaced by copies.
 
     A copy is cut to its box, reduced to a short side of `side` to 2 `side`, and named by content.
+    Its `sha256` is that name, so that what is cached of it is not taken for the original's.
     """
     manifest = manifest.reset_index(drop=True)
     large = manifest[manifest[["width", "height"]].min(axis=1) > 2 * side]
@@ -34,5 +35,8 @@ def with_small_copies(manifest: pd.DataFrame, side: int, cache: Path) -> pd.Data
     with ThreadPoolExecutor(READERS) as pool:
         copies = pool.map(copy, large["path"], large["sha256"], boxes(large))
         manifest.loc[large.index, "path"] = list(tqdm(copies, "shrinking", len(large), leave=False))
+    manifest.loc[large.index, "sha256"] = [
+        Path(path).stem for path in manifest["path"][large.index]
+    ]
     manifest.loc[large.index, manifest.columns.intersection(BOX_COLUMNS)] = pd.NA
     return manifest

@@ -23,7 +23,7 @@ class Embeddings:
     spreads: Tensor
     """The spread s of each node's CAM, for all levels but the lowest, (n, L − 1, M)."""
     kappa: Tensor
-    """The top level's norm, which is low for an ambiguous image, (n,)."""
+    """The concentration κ, which is low for an ambiguous image, (n,)."""
 
     @classmethod
     def from_raw(cls, raw: Tensor, spreads: Tensor) -> "Embeddings":

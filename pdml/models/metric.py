@@ -76,9 +76,19 @@ class Graph(nn.Module):
         self.register_buffer("edges", torch.zeros(levels - 1, size, size))
 
     @torch.no_grad()
-    def start_at(self, reliabilities: list[float]) -> None:
-        """Set β so that each level but the lowest has this p, where the spreads are small."""
-        self.beta.copy_(torch.tensor(reliabilities).logit()[:, None] / _SHARPNESS)
+    def set_reliability(self, level: int, reliability: float) -> None:
+        """Shift the β of one of the L − 1 upper levels to this typical p. At 1 it stands alone.
+
+        The nodes keep the differences that they have learned.
+        """
+        logit = torch.tensor(reliability).logit().clamp_max(_CERTAIN).item()
+        self.beta[level] += logit / _SHARPNESS - self.beta[level].mean()
+
+    @torch.no_grad()
+    def forget_nodes(self) -> None:
+        """Give each node its level's mean α and β, for when the nodes have been remixed."""
+        for parameter in (self.alpha, self.beta):
+            parameter.copy_(parameter.mean(1, keepdim=True))
 
     def metric(self) -> Metric:
         """W keeps each row's k largest positive edges. A node with none keeps its own value."""

@@ -1,8 +1,8 @@
 """The network: a backbone, a projection for each level, and the graph that joins the levels."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -10,21 +10,11 @@ from torch.nn.functional import linear, max_pool2d
 
 from pdml.data.transforms import Preprocessing
 from pdml.linalg import inner
+from pdml.models.architecture import Architecture, Pooling
 from pdml.models.backbone import Backbone
 from pdml.models.embeddings import Embeddings
+from pdml.models.kappa import LearnedKappa
 from pdml.models.metric import Graph, spread
-
-Pooling = Literal["avg", "avg_max", "native"]
-
-
-@dataclass(frozen=True)
-class Architecture:
-    backbone: str
-    stages: tuple[int, ...]
-    """The backbone's stage for each level, lowest first."""
-    pooling: Pooling
-    embedding_size: int
-    edges: int
 
 
 class Projection(nn.Module):
@@ -49,8 +39,8 @@ class Projection(nn.Module):
         mean = places.sum(1) / places.shape[1]  # unlike mean's, its gradient takes no memory
         return mean + places.gather(1, _peaks(features))[:, 0] if self.adds_maximum else mean
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.gain * linear(self.pool(features) - self.centre, self.weight)
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.gain * linear(pooled - self.centre, self.weight)
 
     @torch.no_grad()
     def cams(self, features: Tensor) -> Tensor:
@@ -77,7 +67,7 @@ def _peaks(features: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """Embeds images in [0, 1] (B, 3, H, W), or a frozen backbone's pooled features (B, C)."""
+    """Embeds images in [0, 1] (B, 3, H, W)."""
 
     def __init__(
         self, architecture: Architecture, preprocessing: Preprocessing, weights: Path | bool
@@ -85,33 +75,36 @@ class Network(nn.Module):
         super().__init__()
         self.architecture, self.preprocessing = architecture, preprocessing
         size, pooling = architecture.embedding_size, architecture.pooling
-        stages = () if pooling == "native" else architecture.stages
-        self.backbone = Backbone(architecture.backbone, stages, preprocessing, weights)
+        self.backbone = Backbone(architecture, preprocessing, weights)
         projections = [Projection(channels, size, pooling) for channels in self.backbone.channels]
         self.projections = cast(list[Projection], nn.ModuleList(projections))
         self.graph = Graph(len(self.projections), size, architecture.edges)
+        self.kappa = LearnedKappa(self.backbone.channels) if architecture.learned_kappa else None
 
     @property
     def device(self) -> torch.device:
         return self.graph.edges.device
 
-    def features(self, inputs: Tensor) -> list[Tensor]:
-        """Each level's feature map, in float32 even where the backbone ran in less."""
-        maps = [inputs[:, :, None, None]] if inputs.ndim == 2 else self.backbone(inputs)
-        return [features.float() for features in maps]
+    def pool(self, features: list[Tensor]) -> list[Tensor]:
+        """Each level's pooled features (B, C), from the backbone's feature maps."""
+        return [p.pool(z) for p, z in zip(self.projections, features, strict=True)]
 
-    def project(self, features: list[Tensor]) -> Tensor:
+    def project(self, pooled: list[Tensor]) -> Tensor:
         """The unnormalised embeddings, (B, L, M)."""
-        return torch.stack([p(z) for p, z in zip(self.projections, features, strict=True)], dim=1)
+        return torch.stack([p(x) for p, x in zip(self.projections, pooled, strict=True)], dim=1)
 
     def cams(self, features: list[Tensor], first: int = 0) -> list[Tensor]:
         """The CAMs (B, M, H, W) of each level from `first` up."""
         return [p.cams(z) for p, z in zip(self.projections[first:], features[first:], strict=True)]
 
-    def forward(self, inputs: Tensor) -> Embeddings:
-        return self.embed(self.features(inputs))
+    def forward(self, images: Tensor) -> Embeddings:
+        return self.embed(self.backbone(images))
 
     def embed(self, features: list[Tensor]) -> Embeddings:
-        raw = self.project(features)
+        pooled = self.pool(features)
+        raw = self.project(pooled)
         spreads = [spread(cams) for cams in self.cams(features, first=1)]
-        return Embeddings.from_raw(raw, torch.stack(spreads, dim=1) if spreads else raw[:, :0])
+        items = Embeddings.from_raw(raw, torch.stack(spreads, dim=1) if spreads else raw[:, :0])
+        if self.kappa is None:
+            return items
+        return replace(items, kappa=self.kappa(LearnedKappa.signals(pooled, raw)))

@@ -12,9 +12,10 @@ from safetensors.torch import load_file, save
 from pdml.data.transforms import Preprocessing
 from pdml.errors import PdmlError
 from pdml.files import atomic, digest, file_digest, read_json, write_json
-from pdml.models.network import Architecture, Network
+from pdml.models.architecture import Architecture
+from pdml.models.network import Network
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -41,10 +42,10 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
         raise PdmlError(f"there is no model in {folder}: `dvc repro` writes one to data/model")
     try:
         description = read_json(folder / DESCRIPTION)
-        if description["format"] != FORMAT:
+        if description["format"] not in range(1, FORMAT + 1):
             raise PdmlError(
                 f"the model in {folder} has format version {description['format']!r}, and this "
-                f"release reads {FORMAT}: upgrade pdml"
+                f"release reads 1 to {FORMAT}: upgrade pdml"
             )
         if description["checksum"] != digest(
             {k: v for k, v in description.items() if k != "checksum"}

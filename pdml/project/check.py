@@ -15,6 +15,7 @@ from pdml.files import file_digest, read_json
 from pdml.params import load_params
 
 METRICS, FACTS = "reports/metrics.json", "reports/evaluation.json"
+VALIDATION = "reports/validation.json"
 _ALWAYS_COMPARED = ("recall@1", "map@r")
 
 

@@ -7,8 +7,9 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from pdml.errors import PdmlError
-from pdml.project.check import FACTS, METRICS
+from pdml.project.check import FACTS, METRICS, VALIDATION
 
+_HEADLINE = ("validation_map@r", "validation_recall@1", "recall@1", "map@r")
 _NO_EFFECT = ("seed", "check.", "hardware.")
 
 
@@ -28,10 +29,17 @@ def experiments(all_commits: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
                 test_set = data.metrics[FACTS]["data"]["test_set"]
                 origin = {"test_set": test_set, "commit": commit.rev[:7]}
                 settings.append(data.params["params.yaml"]["data"] | origin)
-                metrics.append(data.metrics[METRICS]["data"])
+                validation = data.metrics.get(VALIDATION, {}).get("data", {})
+                metrics.append(validation | data.metrics[METRICS]["data"])
     if not settings:
         raise PdmlError("this commit has no finished experiments: run some with `dvc exp run`")
     return pd.json_normalize(settings), pd.DataFrame(metrics)
+
+
+def headline(metrics: pd.DataFrame) -> list[str]:
+    """The scores to choose by, where any experiment has them, and then the test scores."""
+    measured = metrics.dropna(axis=1, how="all")
+    return [name for name in _HEADLINE if name in measured]
 
 
 def group_over_seeds(

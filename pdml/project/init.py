@@ -13,7 +13,7 @@ _FILES = ["dvc.yaml", "params.yaml", ".dvcignore", ".gitattributes", ".gitignore
 _FILES += [".dvc/config", ".dvc/.gitignore", "data/custom/.gitignore"]
 
 
-def init(folder: Path, data: Path | None = None) -> None:
+def init(folder: Path, data: Path | None = None, preset: str | None = None) -> None:
     """Copy the pipeline into `folder`, and commit it if the folder is not yet under git."""
     packaged = Path(__file__).parent / "template"
     template = packaged if packaged.is_dir() else Path(__file__).parents[2]  # or a source checkout
@@ -24,7 +24,7 @@ def init(folder: Path, data: Path | None = None) -> None:
         )
     if not shutil.which("git"):
         raise PdmlError("DVC's experiments need git: install it")
-    values = preset_values("quickstart" if data is None else "laptop", data)
+    values = preset_values(preset or ("quickstart" if data is None else "photos"), data)
 
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,10 @@ def preset_values(name: str, data: Path | None = None) -> dict[str, Any]:
     if name not in recipes:
         raise PdmlError(f"there is no preset {name!r}; choose from {', '.join(recipes)}")
     recipe = recipes[name]["ours"] | recipes[name].get("published", {})
-    values = recipes["quickstart"]["ours"] | recipe
+    toybirds = {
+        k: v for k, v in recipes["quickstart"]["ours"].items() if k.startswith(_OF_THE_DATA)
+    }
+    values = toybirds | recipes["photos"]["ours"] | recipe
     if data is not None:
         if not data.exists():
             raise PdmlError(f"{data} does not exist")

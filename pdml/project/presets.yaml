@@ -1,43 +1,43 @@
-# The recipes of `pdml preset`. Each is laid over quickstart, which therefore names every key that
-# any of them sets. A recipe that sets no dataset.name leaves the data's keys alone.
+# The recipes of `pdml preset`. Each is laid over photos, which holds the base values, and over the
+# data's keys of quickstart. A recipe that sets no dataset.name leaves the data's keys alone.
 # `published` values are the papers' or their authors' code's. All others are ours.
 
-quickstart:
-  about: synthetic toybirds, in a few minutes on a CPU
+photos:
+  about: the recommended model, three levels on a tuned DINOv2-S, for a CPU
   ours:
-    dataset.name: toybirds
-    dataset.path: data/custom
-    dataset.validation_share: 0.125
-    check.floors: {recall@1: 0.85}
-    model.backbone: resnet18.tv_in1k
+    model.backbone: vit_small_patch14_reg4_dinov2.lvd142m
     model.weights: null
-    model.image_size: 96
+    model.image_size: 196
     model.test_crop: null
-    model.embedding_size: 128
+    model.embedding_size: 384
     model.levels: 3
-    model.stages: [-3, -2, -1]
-    model.pooling: avg_max
-    model.edges: 32
+    model.stages: [-5, -3, -1]
+    model.pooling: token_avg
+    model.patch_weights: [1, 1, 0.25]
+    model.edges: 128
     model.edge_momentum: 0.5
-    model.reliabilities: [0.85, 0.45]
+    model.reliabilities: [0.6, 0.6]
+    model.reliability_choices: [1, 0.8, 0.6, 0.35]
     model.whitening: 1
     model.final_whitening: 0.5
-    model.ridge: 0.2
-    model.kappa: 200
+    model.ridge: 0.1
+    model.kappa: 600
+    model.learned_kappa: true
     loss.distance: el_nivmf
     loss.base: proxy_anchor
-    loss.omega: 1
+    loss.omega: 0.1
     loss.draws: 5
     loss.proxy_kappa: 16
-    loss.logit_scale: 3
+    loss.logit_scale: 8
     loss.level_weights: [0.25, 0.5, 1]
     loss.proxy_anchor.scale: 4
     loss.proxy_anchor.level_negative: 2.2
-    augment.crop_scale: 0.6
+    augment.crop_scale: 1
     augment.flip: true
-    train.epochs: 4
-    train.min_steps: 120
-    train.batch_size: 64
+    augment.patch_drop: 0.6
+    train.epochs: 5
+    train.min_steps: 300
+    train.batch_size: 32
     train.balanced_batches: false
     train.images_per_class: 4
     train.optimizer: adamw
@@ -46,58 +46,98 @@ quickstart:
     train.schedule: cosine
     train.milestones: []
     train.decay: 0.1
+    train.ramp: 0.1
     train.warmup_epochs: 0
-    train.frozen_stages: 2
+    train.frozen_stages: -4
+    train.layer_decay: 1
     train.freeze_batchnorm: true
-    train.lr.backbone: 0.0002
-    train.lr.projection: 0.0003
+    train.lr.backbone: 0.0001
+    train.lr.projection: 0.0001
     train.lr.proxies: 0.001
     train.lr.concentration: 0.005
     train.lr.temperature: 0.005
     train.lr.reliability: 0.0005
     evaluate.ks: [1, 2, 4, 8]
 
-laptop:
-  about: the joined model on ResNet-18 at 112 px, for real photographs on a CPU
+quickstart:
+  about: photos on synthetic toybirds, with a short training, in a few minutes on a CPU
   ours:
+    dataset.name: toybirds
+    dataset.path: data/custom
+    dataset.validation_share: 0.125
+    check.floors: {recall@1: 0.85}
+    train.epochs: 3
+    train.min_steps: 0
+
+photos-large:
+  about: photos on DINOv2-B at 224 px, for a GPU; not yet run
+  ours:
+    model.backbone: vit_base_patch14_reg4_dinov2.lvd142m
+    model.image_size: 224
+    model.embedding_size: 512
+    model.kappa: 800
+    augment.crop_scale: 0.5
+    augment.patch_drop: 0.25
+    train.epochs: 10
+    train.min_steps: 600
+    train.frozen_stages: -8
+    train.layer_decay: 0.8
+
+laptop:
+  about: the joined model on ResNet-18 at 112 px, which embeds fastest
+  ours:
+    <<: &convolutional
+      model.stages: [-3, -2, -1]
+      augment.patch_drop: 0
+      train.ramp: 0
+    model.backbone: resnet18.tv_in1k
     model.image_size: 112
     model.embedding_size: 256
+    model.pooling: avg_max
     model.edges: 64
+    model.reliabilities: [0.85, 0.45]
+    model.reliability_choices: []
+    model.ridge: 0.2
     model.kappa: 400
+    loss.omega: 1
+    loss.logit_scale: 3
     augment.crop_scale: 0.5
     train.epochs: 6
-    train.min_steps: 300
-    train.batch_size: 32
+    train.frozen_stages: 2
     train.lr.backbone: 0.00025
+    train.lr.projection: 0.0003
 
 frozen:
-  about: one level on a frozen DINOv2-S, whose features are computed once
+  about: one level on a frozen DINOv2-S, which trains fastest
   ours:
     model.backbone: vit_small_patch14_dinov2.lvd142m
     model.image_size: 168
-    model.embedding_size: 384
     model.levels: 1
     model.pooling: native
     model.final_whitening: 0
-    model.ridge: 0.1
-    model.kappa: 600
-    loss.omega: 0.1
-    augment.crop_scale: 1
+    loss.logit_scale: 3
     augment.flip: false
+    augment.patch_drop: 0
     train.epochs: 10
     train.min_steps: 200
+    train.batch_size: 64
+    train.ramp: 0
     train.lr.backbone: 0
+    train.lr.projection: 0.0003
 
 cub200-nivmf:
   about: ProxyAnchor + EL-nivMF, ResNet-50, M = 512; not yet run at full size
   published: &nivmf
     <<: &protocol
+      <<: *convolutional
       dataset.validation_share: 0
       model.backbone: resnet50.tv_in1k
       model.image_size: 224
       model.test_crop: 0.875
       model.embedding_size: 512
+      model.reliability_choices: []
       model.final_whitening: 0
+      model.learned_kappa: false
       augment.flip: true
       train.schedule: step
       train.frozen_stages: 0
@@ -190,7 +230,6 @@ cub200-avsl:
     <<: *protocol
     dataset.name: cub200
     model.levels: 3
-    model.stages: [-3, -2, -1]
     model.pooling: avg_max
     model.edges: 128
     model.edge_momentum: 0.5
@@ -209,8 +248,9 @@ cub200-avsl:
     train.lr.projection: 0.00055
     train.lr.proxies: 0.00011
     train.lr.reliability: 0.00011
-  ours:
+  ours: &avsl-ours
     model.whitening: 0
+    model.kappa: 200
     train.epochs: 40
 
 cars196-avsl:
@@ -224,9 +264,7 @@ cars196-avsl:
     train.lr.projection: 0.00016
     train.lr.proxies: 0.1
     train.lr.reliability: 0.1
-  ours:
-    model.whitening: 0
-    train.epochs: 40
+  ours: *avsl-ours
 
 sop-avsl:
   about: ProxyAnchor + AVSL, ResNet-50, M = 512; not yet run at full size
@@ -244,5 +282,5 @@ sop-avsl:
     train.lr.reliability: 0.06
     evaluate.ks: [1, 10, 100]
   ours:
-    model.whitening: 0
+    <<: *avsl-ours
     train.epochs: 60

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from pdml.errors import PdmlError
 from pdml.files import atomic
-from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 
 
@@ -22,9 +21,8 @@ class _Outputs(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        raw = self.network.project(self.network.features(images))
-        items = Embeddings.from_raw(raw, spreads=raw[:, :0])
-        return items.vectors, items.kappa, items.levels.flatten(1) / raw.shape[1] ** 0.5
+        items = self.network(images)
+        return items.vectors, items.kappa, items.levels.flatten(1) / items.levels.shape[1] ** 0.5
 
 
 def export_onnx(network: Network, path: Path) -> None:

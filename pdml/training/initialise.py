@@ -1,28 +1,47 @@
 """Start the projections, proxies and reliabilities, from one pass over the training data."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pdml.data.loading import Inputs
-from pdml.models.inference import in_batches
 from pdml.params import Model
+from pdml.training.inputs import TrainingImages
 from pdml.training.objective import Objective
-from pdml.training.whitening import first_projection, typical_norm
+from pdml.training.whitening import first_projection, token_balance, typical_norm
 
 
 @torch.no_grad()
-def initialise(objective: Objective, inputs: Inputs, labels: Tensor, model: Model) -> None:
-    """Centre each level's features, project them to a typical norm κ, and put proxies at means."""
-    network, moments = objective.network.eval(), objective.new_moments()
-    for rows, batch in in_batches(inputs, objective.runtime, "starting"):
-        moments.add(objective.features(batch), labels[rows])
-    for projection, loss, (centre, means, total, within) in zip(
-        network.projections, objective.losses, moments.statistics(), strict=True
+def initialise(
+    objective: Objective, images: TrainingImages, labels: Tensor, model: Model, sample: np.ndarray
+) -> Tensor:
+    """Centre each level's features, project them to a typical norm κ, and put proxies at means.
+
+    Returns the top level's first embeddings (n, M) of the rows with the rising numbers `sample`.
+    """
+    network, moments, sampled = objective.network.eval(), objective.new_moments(), []
+    for rows, hidden in images.trunk.in_order(images.rows, "starting"):
+        pooled = network.pool(objective.features(hidden))
+        moments.add(pooled, labels[rows])
+        sampled.append(pooled[-1].cpu()[np.isin(rows, sample)])
+    for projection, loss, patch_weight, (centre, means, total, within) in zip(
+        network.projections,
+        objective.losses,
+        model.patch_weights[-model.levels :],
+        moments.statistics(),
+        strict=True,
     ):
-        weight = first_projection(total, within, model.embedding_size, model.whitening, model.ridge)
+        scales = torch.ones_like(centre)
+        if model.pooling == "token_avg":
+            scales = token_balance(total, patch_weight)
+        scaled = total * scales.outer(scales), within * scales.outer(scales)
+        weight = first_projection(*scaled, model.embedding_size, model.whitening, model.ridge)
+        weight *= scales
         projection.centre.copy_(centre.float())
         projection.weight.copy_(weight.float())
         projection.gain.copy_((model.kappa / typical_norm(weight, total)).float())
         loss.proxies.copy_(normalize(means @ weight.T).float())
-    network.graph.start_at(model.reliabilities[: model.levels - 1])
+    for level, reliability in enumerate(model.reliabilities[: model.levels - 1]):
+        network.graph.set_reliability(level, reliability)
+    top = torch.cat(objective.runtime.collect(sampled)).to(network.device)
+    return network.projections[-1](top).cpu()

@@ -27,20 +27,19 @@ class Moments:
     """Each class's count and sum, and Σ x xᵀ, so that memory does not grow with the images."""
 
     def __init__(self, network: Network, classes: int, runtime: Runtime) -> None:
-        self.projections, self.runtime = network.projections, runtime
+        self.runtime = runtime
         self.counts = precise(torch.zeros(classes, 1, device=runtime.device))
         self.sums = [self.counts.new_zeros(classes, size) for size in network.backbone.channels]
         self.products = [self.counts.new_zeros(size, size) for size in network.backbone.channels]
 
     @torch.no_grad()
-    def add(self, features: list[Tensor], labels: Tensor) -> None:
-        """Count this process's feature maps."""
+    def add(self, pooled: list[Tensor], labels: Tensor) -> None:
+        """Count this process's pooled features, (B, C) for each level."""
         labels = labels.to(self.counts.device)
         self.counts.index_add_(0, labels, self.counts.new_ones(len(labels), 1))
-        for level, maps in enumerate(features):
-            pooled = precise(self.projections[level].pool(maps))
-            self.sums[level].index_add_(0, labels, pooled)
-            self.products[level].addmm_(pooled.T, pooled)
+        for level, features in enumerate(map(precise, pooled)):
+            self.sums[level].index_add_(0, labels, features)
+            self.products[level].addmm_(features.T, features)
 
     def statistics(self) -> list[Statistics]:
         """Each level's, over all processes."""

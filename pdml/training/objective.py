@@ -1,5 +1,7 @@
 """A network with its losses: L = Σ_l weight_l · Loss(e^l) + Loss(d̂)."""
 
+import logging
+import math
 from typing import cast
 
 import torch
@@ -9,22 +11,28 @@ from pdml.losses.pairs import Margin, MultiSimilarity
 from pdml.losses.probabilistic import BaseLoss, ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.losses.rectified import rectified_loss
+from pdml.models.cut import BetweenBlocks, cut_backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import cam_correlations, spread
 from pdml.models.network import Network
 from pdml.params import Params
-from pdml.runtime import Runtime
+from pdml.runtime import Runtime, autocast
 from pdml.training.moments import Moments
+
+log = logging.getLogger(__name__)
 
 
 class Objective(nn.Module):
-    """From this process's inputs and the whole batch's labels to the whole batch's loss."""
+    """From the trunk's output for this process's images, and all labels, to the batch's loss."""
 
     def __init__(self, network: Network, classes: int, params: Params, runtime: Runtime) -> None:
         super().__init__()
         loss, model = params.loss, params.model
         self.network, self.classes, self.runtime = network, classes, runtime
         self.dtype = runtime.dtype(params.train.precision)
+        self.cut, self.patch_drop = cut_backbone(network.backbone), params.augment.patch_drop
+        if self.patch_drop and not isinstance(self.cut, BetweenBlocks):
+            log.info("augment.patch_drop has no effect: it needs a ViT with a trunk and a top")
         self.level_weights = loss.level_weights[-model.levels :]
         self.edge_momentum = model.edge_momentum
         has_proxies = loss.distance != "none" or not loss.needs_pairs
@@ -52,16 +60,17 @@ class Objective(nn.Module):
     def new_moments(self) -> Moments:
         return Moments(self.network, self.classes, self.runtime)
 
-    def features(self, inputs: Tensor) -> list[Tensor]:
-        """The network's feature maps, computed in training's precision."""
-        with torch.autocast(inputs.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return self.network.features(inputs)
+    def features(self, hidden: Tensor) -> list[Tensor]:
+        """The feature maps in float32, computed in training's precision from the trunk's output."""
+        with autocast(hidden.device, self.dtype):
+            return [features.float() for features in self.cut.top(hidden)]
 
-    def forward(self, inputs: Tensor, labels: Tensor, moments: Moments | None = None) -> Tensor:
-        features = self.features(inputs)
+    def forward(self, hidden: Tensor, labels: Tensor, moments: Moments | None = None) -> Tensor:
+        features = self.features(self._with_patches_dropped(hidden))
+        pooled = self.network.pool(features)
         if moments is not None:
-            moments.add(features, labels.chunk(self.runtime.processes)[self.runtime.rank])
-        raw = self.runtime.gather(self.network.project(features))
+            moments.add(pooled, self.runtime.own_part(labels))
+        raw = self.runtime.gather(self.network.project(pooled))
         levels = zip(self.level_weights, self.losses, raw.unbind(1), strict=True)
         total = torch.stack([weight * loss(level, labels) for weight, loss, level in levels]).sum()
         if len(features) > 1:
@@ -70,6 +79,15 @@ class Objective(nn.Module):
             metric = self.network.graph.metric()
             total = total + rectified_loss(self.rectified, metric, batch, labels, proxies)
         return total
+
+    def _with_patches_dropped(self, hidden: Tensor) -> Tensor:
+        """Each process draws for the whole batch, so that their number changes nothing."""
+        if not self.patch_drop or not isinstance(self.cut, BetweenBlocks):
+            return hidden
+        patches = self.cut.side**2
+        draws = torch.rand(len(hidden) * self.runtime.processes, patches, device=hidden.device)
+        count = math.ceil((1 - self.patch_drop) * patches)
+        return self.cut.keep_patches(hidden, self.runtime.own_part(draws).topk(count).indices)
 
     @torch.no_grad()
     def _observe(self, features: list[Tensor]) -> Tensor:

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
 
 import torch
+from timm.optim import param_groups_layer_decay
 from torch import Tensor
 
+from pdml.models.backbone import Backbone
 from pdml.params import Train
 from pdml.training.objective import Objective
 
@@ -13,18 +17,17 @@ from pdml.training.objective import Objective
 def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer:
     network, losses = objective.network, objective.losses
     members: dict[str, Iterable[Tensor | None]] = {
-        "backbone": network.backbone.parameters(),
         "projection": [projection.weight for projection in network.projections],
         "reliability": network.graph.parameters(),
         "proxies": [loss.proxies for loss in losses],
         "concentration": [loss.log_kappa for loss in losses],
         "temperature": [loss.log_temperature for loss in losses],
     }
-    groups = [
+    groups = _backbone_groups(network.backbone, train) + [
         {
             "params": [p for p in parameters if p is not None and p.requires_grad],
             "first_lr": getattr(train.lr, name),
-            "weight_decay": train.weight_decay if name in ("backbone", "projection") else 0,
+            "weight_decay": train.weight_decay if name == "projection" else 0,
         }
         for name, parameters in members.items()
     ]
@@ -32,8 +35,34 @@ def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer
     return kind([group for group in groups if group["params"]], fused=True)
 
 
-def rate_factor(train: Train, epochs_done: float) -> float:
-    """What multiplies every first learning rate, after some epochs and a part of the next."""
+def _backbone_groups(backbone: Backbone, train: Train) -> list[dict[str, Any]]:
+    """The last stage has the full rate, and each one below `layer_decay` times the next one's.
+
+    Under AdamW, weight decay spares biases, norms and what the network itself names.
+    """
+    stage_of, top = {}, backbone.levels[-1]
+    for stage in reversed(range(top)):
+        stage_of |= dict.fromkeys(map(id, backbone.state_through(stage)), stage)
+    parameters = dict((backbone.vit or backbone.net).named_parameters())
+    # timm's wrappers for feature maps lose the network's own matcher, so the stages stand in.
+    by_stage = SimpleNamespace(
+        named_parameters=parameters.items,
+        group_matcher=lambda coarse: lambda name: stage_of.get(id(parameters[name]), top),
+    )
+    spares = train.optimizer == "adamw"
+    groups = param_groups_layer_decay(
+        by_stage,
+        train.weight_decay,
+        no_weight_decay_list=backbone.vit.no_weight_decay() if spares and backbone.vit else (),
+        weight_decay_exclude_1d=spares,
+        layer_decay=train.layer_decay,
+    )
+    return [group | {"first_lr": train.lr.backbone * group["lr_scale"]} for group in groups]
+
+
+def rate_factor(train: Train, epochs_done: float, step: float) -> float:
+    """What multiplies every first rate, in a step that takes the share `step` of an epoch."""
+    rising = min(1, (epochs_done + step) / (train.ramp * train.epochs)) if train.ramp else 1
     if train.schedule == "step":
-        return train.decay ** sum(epochs_done >= milestone for milestone in train.milestones)
-    return (1 + math.cos(math.pi * epochs_done / train.epochs)) / 2
+        return rising * train.decay ** sum(epochs_done >= epoch for epoch in train.milestones)
+    return rising * (1 + math.cos(math.pi * epochs_done / train.epochs)) / 2

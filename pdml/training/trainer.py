@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pdml.data.loading import Inputs, load_batches
 from pdml.data.sampler import epoch_batches, epoch_length
 from pdml.errors import PdmlError
+from pdml.models.cut import freeze
 from pdml.params import Params
+from pdml.training.inputs import TrainingImages
 from pdml.training.moments import Moments
 from pdml.training.objective import Objective
 from pdml.training.optimiser import build_optimiser, rate_factor
@@ -25,12 +27,10 @@ class Trainer:
     def __init__(self, objective: Objective, params: Params) -> None:
         self.params, self.runtime = params, objective.runtime
         train, device, backbone = params.train, self.runtime.device, objective.network.backbone
-        if train.lr.backbone == 0:
-            backbone.requires_grad_(False)
-        else:
-            backbone.freeze_stages(train.frozen_stages)
         if self.runtime.processes > 1 and device.type == "cuda" and not train.freeze_batchnorm:
-            nn.SyncBatchNorm.convert_sync_batchnorm(backbone)
+            # torch's own converter would strip the activation from timm's BatchNormAct2d
+            backbone.net = convert_sync_batchnorm(backbone.net)
+        self.frozen = freeze(backbone)
         self.objective = objective.to(device)
         backbone.to(memory_format=torch.channels_last)
         self.optimiser = build_optimiser(objective, train)
@@ -49,7 +49,7 @@ class Trainer:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
 
-    def run_epoch(self, epoch: int, inputs: Inputs, labels: Tensor) -> float:
+    def run_epoch(self, epoch: int, images: TrainingImages, labels: Tensor) -> float:
         """Train epoch 1, 2, … and give its mean loss."""
         train, runtime = self.params.train, self.runtime
         rng = np.random.default_rng([self.params.seed, epoch])
@@ -57,14 +57,14 @@ class Trainer:
         batches = self._batches(labels.numpy(), rng)
         seeds = rng.integers(2**62, size=batches.shape)
         own = [list(np.hsplit(each, runtime.processes)[runtime.rank]) for each in (batches, seeds)]
-        loaded = load_batches(inputs, own[0], runtime.device, runtime.workers, seeds=own[1])
+        loaded = images.batches(own[0], own[1], epoch, self.objective.dtype)
         targets = labels[batches].to(runtime.device)
         self.set_mode(warming_up=epoch <= train.warmup_epochs)
         self.moments = self.objective.new_moments() if self.params.model.final_whitening else None
         losses = torch.zeros(len(batches), device=runtime.device)
         name = f"epoch {epoch}/{train.epochs}"
         for step, batch in enumerate(runtime.progress(loaded, name, len(batches))):
-            factor = rate_factor(train, epoch - 1 + step / len(batches))
+            factor = rate_factor(train, epoch - 1 + step / len(batches), 1 / len(batches))
             try:
                 losses[step] = self.step(batch, targets[step], factor)
             except torch.OutOfMemoryError:
@@ -76,10 +76,10 @@ class Trainer:
         self._require_finite(losses, epoch)
         return losses.mean().item()
 
-    def step(self, inputs: Tensor, labels: Tensor, factor: float = 1) -> Tensor:
+    def step(self, hidden: Tensor, labels: Tensor, factor: float = 1) -> Tensor:
         for group in self.optimiser.param_groups:
             group["lr"] = factor * group["first_lr"]
-        loss = self.loss(inputs, labels, self.moments)
+        loss = self.loss(hidden, labels, self.moments)
         self.scaler.scale(loss).backward()
         if self.params.train.clip_norm:
             self.scaler.unscale_(self.optimiser)
@@ -93,8 +93,8 @@ class Trainer:
         backbone = self.objective.train().network.backbone
         for parameter in self.learning:
             parameter.requires_grad_(not warming_up)
-        if warming_up or not self.learning:
-            backbone.eval()
+        for module in [backbone] if warming_up else self.frozen:
+            module.eval()
         if self.params.train.freeze_batchnorm:
             for module in backbone.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):

@@ -1,7 +1,5 @@
 """Projections that even out the variation within classes, before training and after it."""
 
-import copy
-
 import torch
 from torch import Tensor
 
@@ -34,23 +32,31 @@ def first_projection(
     return rotation @ main.T @ whiten
 
 
+def token_balance(total: Tensor, patch_weight: float) -> Tensor:
+    """Scales (2C,) that give the mean patch token `patch_weight` times the class token's spread."""
+    token, patches = total.diag().view(2, -1).mean(1).clamp_min(1e-12).sqrt()
+    scales = torch.ones_like(total[0])
+    scales[len(scales) // 2 :] = patch_weight * token / patches
+    return scales
+
+
 def typical_norm(weight: Tensor, total: Tensor) -> Tensor:
     """The root mean square of ‖A x‖, for centred features x of covariance `total`."""
     return ((weight @ total) * weight).sum().clamp_min(1e-12).sqrt()
 
 
 @torch.no_grad()
-def rewhitened(
-    network: Network, statistics: list[Statistics], sample: Tensor, power: float, ridge: float
-) -> Network:
-    """A network on the same backbone, centred and whitened again, with the same typical κ.
+def rewhiten(
+    network: Network, statistics: list[Statistics], sample: list[Tensor], power: float, ridge: float
+) -> None:
+    """Centre and whiten the network's embeddings again, with the same typical norm.
 
     Training swells the few directions that tell its own classes apart. New classes need the rest.
+    This remixes the nodes, so what the graph has learned of single nodes no longer holds.
 
     Args:
-        sample: a batch of inputs, on which the edges between the new nodes are measured.
+        sample: a batch's feature maps, on which the edges between the new nodes are measured.
     """
-    network = copy.deepcopy(network, {id(network.backbone): network.backbone}).eval()
     for projection, level in zip(network.projections, statistics, strict=True):
         old = projection.weight.cpu().double()
         new = whitener(old @ level.total @ old.T, old @ level.within @ old.T, power, ridge) @ old
@@ -58,5 +64,5 @@ def rewhitened(
         projection.weight.copy_(new.float())
         projection.centre.copy_(level.centre.float())
     if len(statistics) > 1:
-        network.graph.edges.copy_(cam_correlations(network.cams(network.features(sample))))
-    return network
+        network.graph.edges.copy_(cam_correlations(network.cams(sample)))
+        network.graph.forget_nodes()

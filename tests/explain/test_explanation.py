@@ -6,7 +6,7 @@ from pdml.data.toybirds import differing_regions
 from pdml.explain import faithfulness
 from pdml.explain.explanation import Pair
 from pdml.explain.view import View
-from tests.support import random_network
+from tests.support import PHOTOS, random_network
 
 
 def pair_of(network, a=None, b=None):
@@ -15,7 +15,8 @@ def pair_of(network, a=None, b=None):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"levels": 1}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}]
+    "options",
+    [PHOTOS, {}, {"levels": 1}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}],
 )
 def test_contributions_sum_to_the_distance(options):
     network = random_network(**options)
@@ -43,6 +44,23 @@ def test_the_map_is_the_distances_gradient_in_each_positions_strength(pooling, s
     network.backbone.net.layer4.register_forward_hook(lambda _, __, out: out * strength)
     pair.metric.distance(network(a.pixels[None]), b.embedding).backward()
     torch.testing.assert_close(scale * corners, strength.grad, rtol=1e-3, atol=1e-6)
+
+
+def test_a_token_levels_map_is_the_gradient_in_each_patchs_strength():
+    """A patch acts through the block's attention, and through the mean of the patches."""
+    network = random_network(1, "token_avg", "test_vit")
+    network.projections[0].centre.zero_()
+    pair, strength = pair_of(network, b=torch.zeros(3, 64, 64)), torch.ones(16, requires_grad=True)
+    corners, net = pair.difference_map(0)[::63, ::63], network.backbone.net
+    for module in (net.blocks[-1].norm1, net.norm):
+        module.register_forward_hook(
+            lambda _, __, out: out * torch.cat([torch.ones(1), strength])[:, None]
+        )
+    a, b = pair.views
+    pair.metric.distance(network(a.pixels[None]), b.embedding).backward()
+    torch.testing.assert_close(
+        2 * corners, strength.grad.view(4, 4)[::3, ::3], rtol=1e-3, atol=1e-6
+    )
 
 
 def test_the_least_reliable_node_is_traced_along_its_strongest_edges():

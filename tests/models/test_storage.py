@@ -3,7 +3,7 @@ import torch
 
 from pdml import PdmlError
 from pdml.models.storage import load_network, save_network
-from tests.support import random_network
+from tests.support import PHOTOS, random_network
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def folder(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.parametrize("options", [{}, {"levels": 1}, {"levels": 1, "pooling": "native"}])
+@pytest.mark.parametrize("options", [PHOTOS, {}, {"levels": 1}, {"levels": 1, "pooling": "native"}])
 def test_a_saved_network_embeds_the_same(tmp_path, options):
     network, images = random_network(**options), torch.rand(2, 3, 64, 64)
     save_network(network, tmp_path / "model", note=[1])
@@ -29,7 +29,7 @@ def test_a_saved_network_embeds_the_same(tmp_path, options):
         ("model.json", lambda data: data[:100], "damaged"),
         ("model.json", lambda data: b"[]", "damaged"),
         ("model.json", lambda data: data.replace(b'"size": 64', b'"size": 96'), "damaged"),
-        ("model.json", lambda data: data.replace(b'"format": 1', b'"format": 9'), "version 9"),
+        ("model.json", lambda data: data.replace(b'"format": 2', b'"format": 9'), "version 9"),
     ],
 )
 def test_damage_and_unknown_versions_are_refused(folder, name, damage, message):

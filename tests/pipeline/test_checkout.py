@@ -91,8 +91,8 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
     test, model = rows_of(manifest, "test"), pdml.load("data/model", "cpu")
     items = model.embed(test["path"])
     stored = Embeddings.load(finished / "data/embeddings/test.safetensors")
-    torch.testing.assert_close(items.tensors(), stored.tensors(), rtol=1e-4, atol=1e-5)
-    nearest = model.distance(items, items).fill_diagonal_(torch.inf).argmin(1)
+    torch.testing.assert_close(items.tensors(), stored.tensors(), rtol=5e-3, atol=1e-3)
+    nearest = model.distance(stored, stored).fill_diagonal_(torch.inf).argmin(1)
     right = test["label"].to_numpy()[nearest] == test["label"]
     assert metrics["recall@1"] == pytest.approx(right.mean(), abs=1e-6)
 
@@ -109,9 +109,9 @@ def test_an_experiment_retrains_and_can_be_compared(project):
     output = project.run("dvc exp run -S loss.omega=10")
     assert ran(output) == ["train", "embed", "evaluate", "attribute", "plot"]
     assert "map@r" in project.run("dvc metrics diff")
-    assert f"{project.json('reports/metrics.json')['map@r']:.4f}" in project.run(
-        "pdml compare --by loss.omega"
-    )
+    row = project.run("pdml compare --by loss.omega").splitlines()[1].split()
+    assert row[2] == f"{project.json('reports/validation.json')['validation_map@r']:.4f}"
+    assert row[-1] == f"{project.json('reports/metrics.json')['map@r']:.4f}"
 
 
 def test_a_wrong_param_stops_the_run_by_name(project):

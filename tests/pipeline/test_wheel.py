@@ -32,6 +32,7 @@ def test_from_init_to_search(site, weights, tmp_path):
     assert str(site) in project.run("python -c 'import pdml; print(pdml.__file__)'")
 
     project.run("pdml init . --data labels.csv")
+    assert "reg4_dinov2" in (project / "params.yaml").read_text()
     assert "never overwritten" in project.run("pdml init .", fails=True)
     set_params(project / "params.yaml", TINY | {"model.weights": str(weights)})
     assert "too few classes" in project.run("dvc repro")

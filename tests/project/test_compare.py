@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from pdml import PdmlError
-from pdml.project.compare import as_text, group_over_seeds
+from pdml.project.compare import as_text, group_over_seeds, headline
 from pdml.report.comparison import comparison_figure
 
 SETTINGS = pd.DataFrame(
@@ -33,3 +33,8 @@ def test_other_test_sets_are_never_averaged_together():
 def test_an_unknown_metric_is_named():
     with pytest.raises(PdmlError, match="they have recall@1, nmi"):
         group_over_seeds(SETTINGS, METRICS, ["recall"])
+
+
+def test_validation_leads_where_there_is_any():
+    assert headline(METRICS.assign(**{"validation_map@r": 0.4})) == ["validation_map@r", "recall@1"]
+    assert headline(METRICS.assign(**{"validation_map@r": None})) == ["recall@1"]

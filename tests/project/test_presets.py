@@ -37,8 +37,8 @@ def test_a_preset_leaves_nothing_of_another_and_keeps_the_comments(path):
     assert path.read_text().count("#") == comments
 
 
-def test_laptop_and_frozen_leave_the_data_alone(path):
-    for first, second in itertools.permutations(["laptop", "frozen"]):
+def test_the_models_for_photographs_leave_the_data_alone(path):
+    for first, second in itertools.permutations(["photos", "photos-large", "laptop", "frozen"], 2):
         set_params(path, preset_values(first, path.parent))
         set_params(path, preset_values(second))
         dataset = load_params(path).dataset
@@ -56,8 +56,16 @@ def test_the_papers_recipes(path):
 
 def test_mistakes_leave_the_file_as_it_was(path):
     before = path.read_bytes()
-    with pytest.raises(PdmlError, match="choose from quickstart, laptop"):
+    with pytest.raises(PdmlError, match="choose from photos, quickstart"):
         preset_values("laptpo")
     with pytest.raises(PdmlError, match=r"train\.epochs"):
         set_params(path, {"train.epochs": -1})
     assert path.read_bytes() == before
+
+
+def test_photos_holds_every_key_and_quickstart_is_its_model():
+    photos, quickstart = params_with({}, "photos"), params_with({}, "quickstart")
+    assert (quickstart.model, quickstart.loss) == (photos.model, photos.loss)
+    assert all(
+        preset_values(name).keys() <= preset_values("quickstart").keys() for name in presets()
+    )

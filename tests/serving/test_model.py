@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 
 from pdml import PdmlError
 from pdml.serving.export import export_onnx
-from tests.support import ROOT, random_embeddings, random_network
+from tests.support import PHOTOS, ROOT, random_embeddings, random_network
 
 
 def test_an_embedding_does_not_depend_on_its_batch_or_its_form(model, birds):
@@ -48,7 +48,7 @@ def test_misuse_is_named(model, birds):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}]
+    "options", [PHOTOS, {}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}]
 )
 def test_onnx_gives_the_same_vectors_for_any_batch(tmp_path, options):
     network = random_network(**options)

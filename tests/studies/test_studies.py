@@ -9,7 +9,7 @@ from studies.plan import STUDIES, tune
 from studies.runner import Runner, UnfinishedError
 from studies.summary import summary
 from studies.table import RUNS, Table
-from tests.support import ROOT, TINY
+from tests.support import CONVOLUTIONAL, RESNET, ROOT, TINY
 
 
 @pytest.mark.parametrize("best", [1, 2, 3, 4])
@@ -25,12 +25,12 @@ def test_tuning_finds_the_peak_in_three_validation_runs(best):
 
 
 def test_runs_are_recorded_once_and_tuning_never_sees_a_test_class(
-    birds, weights, tmp_path, monkeypatch
+    birds, weights_of, tmp_path, monkeypatch
 ):
     fit, manifests = runner.fit, []
     monkeypatch.setattr(runner, "fit", lambda *given: manifests.append(given[0]) or fit(*given))
     folder, table = Path(birds["path"][0]).parents[1], Table(tmp_path / "runs.csv")
-    changes = TINY | {"model.weights": str(weights)}
+    changes = TINY | CONVOLUTIONAL | {"model.weights": str(weights_of(RESNET))}
     run = Runner("toy", folder, table, tmp_path)
     tested, tuned = (run("laptop", changes, on, seed=0) for on in ("test", "validation"))
     test_classes = set(manifests[0].query("split == 'test'")["label"])

@@ -4,13 +4,15 @@ import torch
 
 from pdml import PdmlError
 from pdml.losses.distances import DISTANCES
+from pdml.models.cut import BetweenBlocks
+from pdml.models.trunk import Trunk
 from pdml.project.presets import presets
 from pdml.runtime import Runtime
 from pdml.training.fit import fit, pretrained_network
 from pdml.training.objective import Objective
 from pdml.training.optimiser import rate_factor
 from pdml.training.trainer import Trainer
-from tests.support import BACKBONE, params_with
+from tests.support import CONVOLUTIONAL, RESNET, VIT, params_with
 
 
 @pytest.fixture
@@ -23,7 +25,7 @@ def train(birds, tiny, tmp_path_factory):
 
 
 def trainer_for(params):
-    trainer = Trainer(Objective(pretrained_network(params.model), 4, params, Runtime()), params)
+    trainer = Trainer(Objective(pretrained_network(params), 4, params, Runtime()), params)
     trainer.set_mode(warming_up=False)
     return trainer
 
@@ -31,7 +33,9 @@ def trainer_for(params):
 def one_step(trainer):
     """The loss, and the names of the tensors that changed."""
     before = {name: value.clone() for name, value in trainer.objective.state_dict().items()}
-    loss = trainer.step(torch.rand(8, 3, 64, 64), torch.arange(4).repeat(2))
+    loss = trainer.step(
+        trainer.objective.cut.trunk(torch.rand(8, 3, 64, 64)), torch.arange(4).repeat(2)
+    )
     after = trainer.objective.state_dict()
     return loss, {name for name in before if not torch.equal(before[name], after[name])}
 
@@ -49,33 +53,75 @@ def test_every_valid_combination_moves_all_that_should_learn(tiny, distance, bas
     assert ("network.graph.edges" in changed) == (levels == 3)
 
 
-@pytest.mark.parametrize("name", [name for name in presets() if name != "frozen"])
-def test_each_preset_takes_a_step(name, weights):
-    small = {"model.backbone": BACKBONE, "model.weights": str(weights), "model.image_size": 64}
+@pytest.mark.parametrize("name", presets())
+def test_each_preset_takes_a_step(name, weights_of):
+    backbone = VIT if "dinov2" in params_with({}, name).model.backbone else RESNET
+    small = {"model.backbone": backbone, "model.weights": str(weights_of(backbone))}
+    small |= {"model.image_size": 64} | ({"train.frozen_stages": -5} if "large" in name else {})
     loss, changed = one_step(trainer_for(params_with(small, preset=name)))
     assert loss.isfinite()
-    assert any("backbone" in key for key in changed)
+    assert any("backbone" in key for key in changed) == (name != "frozen")
 
 
 def test_warm_up_frozen_stages_and_frozen_batchnorm(tiny):
-    trainer = trainer_for(tiny())
+    trainer = trainer_for(tiny(CONVOLUTIONAL))
     moved = {name for name in one_step(trainer)[1] if "backbone" in name}
     assert not any("running_" in name or "layer1" in name for name in moved)
     assert any("layer2" in name for name in moved)
-    trainer = trainer_for(tiny({"train.freeze_batchnorm": False}))
-    assert any("running_mean" in name for name in one_step(trainer)[1])
+    trainer = trainer_for(tiny(CONVOLUTIONAL | {"train.freeze_batchnorm": False}))
+    moved = {name for name in one_step(trainer)[1] if "running_mean" in name}
+    assert {name.split(".")[3] for name in moved} == {"layer2", "layer3", "layer4"}
     trainer.set_mode(warming_up=True)
     assert not any("backbone" in name for name in one_step(trainer)[1])
 
 
 def test_schedules(tiny):
-    step = tiny({"train.schedule": "step", "train.milestones": [1, 3], "train.decay": 0.5}).train
-    assert [rate_factor(step, done) for done in (0, 0.9, 1, 3.5)] == [1, 1, 0.5, 0.25]
-    assert [rate_factor(tiny().train, done) for done in (0, 1, 2)] == pytest.approx([1, 0.5, 0])
+    def factors(changes, times):
+        return [rate_factor(tiny({"train.ramp": 0} | changes).train, done, 0.1) for done in times]
+
+    step = {"train.schedule": "step", "train.milestones": [1, 3], "train.decay": 0.5}
+    assert factors(step, (0, 0.9, 1, 3.5)) == [1, 1, 0.5, 0.25]
+    assert factors({}, (0, 1, 2)) == pytest.approx([1, 0.5, 0])
+    assert factors(step | {"train.ramp": 0.2}, (0, 0.1, 0.5)) == pytest.approx([0.25, 0.5, 1])
+
+
+@pytest.mark.parametrize(
+    ("changes", "shares"),
+    [
+        ({}, {"blocks.2.mlp.fc1": 0.125, "blocks.5.mlp.fc1": 1}),
+        (CONVOLUTIONAL, {"layer2.0.conv1": 0.25, "layer4.0.conv1": 1}),
+    ],
+)
+def test_rates_fall_by_stage_and_decay_spares_what_is_not_a_matrix(tiny, changes, shares):
+    trainer = trainer_for(tiny(changes | {"train.layer_decay": 0.5}))
+    groups = {p: group for group in trainer.optimiser.param_groups for p in group["params"]}
+    net = trainer.objective.network.backbone.net
+    for name, share in shares.items():
+        assert groups[net.get_parameter(f"{name}.weight")]["first_lr"] == pytest.approx(
+            share * 1e-3
+        )
+    assert all((groups[p]["weight_decay"] > 0) == (p.ndim > 1) for p in trainer.learning)
+
+
+def test_a_step_drops_patches_and_the_two_views_take_turns(train, monkeypatch):
+    tokens, views, top, outputs = [], [], BetweenBlocks.top, Trunk.outputs
+
+    def counting(cut, hidden):
+        tokens.append((cut.backbone.training, hidden.shape[1]))
+        return top(cut, hidden)
+
+    monkeypatch.setattr(BetweenBlocks, "top", counting)
+    monkeypatch.setattr(Trunk, "outputs", lambda *given: views.append(given[3]) or outputs(*given))
+    train()
+    assert set(tokens) == {(True, 1 + 12), (False, 1 + 16)}
+    first, second = (each for each in views if "mirrored" in each)
+    assert all({*pair} == {"plain", "mirrored"} for pair in zip(first, second, strict=True))
 
 
 def test_the_first_reliabilities_are_the_params(train):
-    graph = train({"train.epochs": 0, "model.reliabilities": [0.9, 0.3]})[0].graph
+    graph = train(
+        {"train.epochs": 0, "model.reliabilities": [0.9, 0.3], "model.reliability_choices": []}
+    )[0].graph
     torch.testing.assert_close((10 * graph.beta).sigmoid()[:, 0], torch.tensor([0.9, 0.3]))
 
 
@@ -98,7 +144,8 @@ def test_test_images_are_never_opened_and_the_seed_decides_the_weights(train, bi
 
 def test_validation_can_choose_the_untrained_state(train, birds, monkeypatch):
     def ruin(trainer, *_):
-        trainer.objective.network.projections[-1].centre.fill_(1e6)
+        for projection in trainer.objective.network.projections:
+            projection.weight.data[1:] = 0
         return 0.0
 
     monkeypatch.setattr(Trainer, "run_epoch", ruin)
@@ -109,7 +156,9 @@ def test_validation_can_choose_the_untrained_state(train, birds, monkeypatch):
     assert train(ruinous, birds[birds["split"] != "validation"])[1]["kept"].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("changes", [{}, {"train.warmup_epochs": 1, "loss.base": "margin"}])
+@pytest.mark.parametrize(
+    "changes", [{}, CONVOLUTIONAL | {"train.warmup_epochs": 1, "loss.base": "margin"}]
+)
 def test_a_resumed_run_ends_as_an_uninterrupted_one(train, tmp_path, monkeypatch, changes):
     expected, history = train(changes)
     step, steps = Trainer.step, []
@@ -142,11 +191,18 @@ def test_a_non_finite_loss_names_the_step_and_is_not_saved(train, tmp_path):
     assert len(torch.load(tmp_path / "progress")["history"]) == 1
 
 
-def test_a_frozen_backbone_runs_once(birds, tiny, tmp_path):
-    frozen = {"model.levels": 1, "model.pooling": "native", "train.lr.backbone": 0}
-    frozen |= {"augment.crop_scale": 1, "augment.flip": False}
-    first = fit(birds, tiny(frozen), Runtime(), tmp_path, tmp_path / "a")[1]
-    gone = birds.assign(path="missing.jpg")
-    second = fit(gone, tiny(frozen | {"loss.omega": 5}), Runtime(), tmp_path, tmp_path / "b")[1]
-    assert first["map@r"][0] == second["map@r"][0]
+FROZEN = {"model.levels": 1, "model.pooling": "native", "train.lr.backbone": 0}
+
+
+@pytest.mark.parametrize("changes", [{}, FROZEN, CONVOLUTIONAL | {"augment.crop_scale": 1}])
+def test_a_second_experiment_opens_no_image(birds, tiny, tmp_path, changes):
+    first = fit(birds, tiny(changes), Runtime(), tmp_path, tmp_path / "a")[1]
+    gone, other = birds.assign(path="missing.jpg"), tiny(changes | {"loss.omega": 5, "seed": 1})
+    second = fit(gone, other, Runtime(), tmp_path, tmp_path / "b")[1]
     assert first["loss"][1] < second["loss"][1]
+
+
+def test_training_without_the_cache_gives_the_same_model(train):
+    cached, plain = train()[0], train({"hardware.cache_gb": 0})[0]
+    images = torch.rand(4, 3, 64, 64)
+    torch.testing.assert_close(cached(images).levels, plain(images).levels, rtol=0, atol=1e-3)

@@ -6,7 +6,7 @@ from scipy.linalg import fractional_matrix_power
 from pdml.models.metric import cam_correlations
 from pdml.runtime import Runtime
 from pdml.training.moments import Moments
-from pdml.training.whitening import first_projection, rewhitened, whitener
+from pdml.training.whitening import first_projection, rewhiten, token_balance, whitener
 from tests.support import random_network
 
 LABELS = torch.tensor([0, 1, 3] * 16)  # class 2 is never drawn
@@ -19,7 +19,7 @@ def seen():
     images = torch.rand(48, 3, 64, 64) * torch.rand(48, 3, 1, 1)
     moments = Moments(network, 4, Runtime())
     for rows in torch.arange(48).split(20):
-        moments.add(network.features(images[rows]), LABELS[rows])
+        moments.add(network.pool(network.backbone(images[rows])), LABELS[rows])
     return network, images, moments.statistics()
 
 
@@ -30,7 +30,7 @@ def within_classes(values):
 
 def test_running_sums_give_the_covariances(seen):
     network, images, statistics = seen
-    levels = zip(network.projections, network.features(images), statistics, strict=True)
+    levels = zip(network.projections, network.backbone(images), statistics, strict=True)
     for projection, features, level in levels:
         pooled = projection.pool(features).double()
         expected = [pooled.mean(0), pooled.T.cov(correction=0), within_classes(pooled)]
@@ -59,14 +59,22 @@ def test_the_first_projection_shrinks_the_directions_that_vary_within_classes():
 
 def test_rewhitening_centres_evens_out_and_keeps_kappa(seen):
     network, images, statistics = seen
-    before = network.project(network.features(images))
-    white = rewhitened(network, statistics, images[:8], power=1, ridge=1e-9)
-    after = white.project(white.features(images))
-    torch.testing.assert_close(network.project(network.features(images)), before)
+    features, learned = network.backbone(images), network.graph.beta.clone()
+    before = network.project(network.pool(features))
+    rewhiten(network, statistics, [level[:8] for level in features], power=1, ridge=1e-9)
+    after = network.project(network.pool(features))
     typical = (before - before.mean(0)).square().sum(2).mean(0).sqrt()
     torch.testing.assert_close(after.square().sum(2).mean(0).sqrt(), typical, rtol=1e-3, atol=0)
     assert after.mean(0).norm() < 1e-3 * typical.min()
     covariance = within_classes(after[:, -1])
     torch.testing.assert_close(covariance / covariance[0, 0], torch.eye(16), atol=0.01, rtol=0)
-    edges = cam_correlations(white.cams(white.features(images[:8])))
-    torch.testing.assert_close(white.graph.edges, edges)
+    edges = cam_correlations(network.cams(network.backbone(images[:8])))
+    torch.testing.assert_close(network.graph.edges, edges)
+    torch.testing.assert_close(network.graph.beta, learned.mean(1, keepdim=True).expand(2, 16))
+    assert network.graph.alpha.std(1).max() < 1e-6
+
+
+def test_the_mean_patch_gets_its_weight_whatever_its_scale():
+    features = torch.randn(100, 8) * torch.tensor([3.0] * 4 + [50] * 4)
+    token, patches = (features * token_balance(features.T.cov(), 0.25)).var(0).view(2, 4).mean(1)
+    assert (patches / token).sqrt().item() == pytest.approx(0.25)

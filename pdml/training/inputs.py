@@ -1,0 +1,48 @@
+"""The training images, augmented, as the backbone's top takes them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pdml.data.loading import Pixels, load_batches
+from pdml.data.transforms import Augmentation
+from pdml.data.views import View
+from pdml.models.trunk import Trunk
+from pdml.params import Augment
+from pdml.runtime import autocast
+
+
+@dataclass(frozen=True)
+class TrainingImages:
+    rows: pd.DataFrame
+    trunk: Trunk
+    augment: Augment
+
+    def batches(
+        self,
+        batches: Sequence[np.ndarray],
+        seeds: Sequence[np.ndarray],
+        epoch: int,
+        dtype: torch.dtype,
+    ) -> Iterator[Tensor]:
+        """The trunk's output for each batch of row numbers. `seeds` is shaped like `batches`.
+
+        Without crops an image has two views, which take turns by epoch and can be cached. A random
+        crop never comes again, so the trunk is run on it, in training's `dtype`.
+        """
+        augment, cut, runtime = self.augment, self.trunk.cut, self.trunk.runtime
+        if augment.crop_scale == 1:
+            views: list[View] = ["plain", "mirrored" if augment.flip else "plain"]
+            turns = [views[(row + epoch) % 2] for row in range(len(self.rows))]
+            yield from self.trunk.outputs(self.rows, batches, turns)
+            return
+        plain = Pixels.of(self.rows, cut.backbone.preprocessing)
+        cropped = replace(plain, augmentation=Augmentation(augment.crop_scale, augment.flip))
+        for images in load_batches(cropped, batches, runtime.device, runtime.workers, seeds):
+            with torch.no_grad(), autocast(runtime.device, dtype):
+                hidden = cut.trunk(images)
+            yield hidden
