@@ -29,7 +29,7 @@ model:
   reliabilities: [0.6, 0.6]
   reliability_choices: [1, 0.8, 0.6, 0.35]
   whitening: 1  # 0 to 1: how far the first projection evens out variation within classes
-  final_whitening: 0.5  # the same, for the trained embeddings; 0 leaves them as they are
+  final_whitening: 0    # the same, for the trained embeddings; 0 leaves them as they are
   ridge: 0.1  # added to each variance before whitening, as a share of the mean variance
   kappa: 600  # the typical first concentration of an image
   learned_kappa: true  # false leaves kappa the plain norm, as in the papers

@@ -6,13 +6,15 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import data, search, training
+from benchmarks import data, peer, search, training
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="all, if none is given")
     parser.add_argument("--model", type=Path, default=Path("data/model"), help="to search with")
-    parser.add_argument("--images", type=Path, default=Path("data/source/images"), help="to search")
+    parser.add_argument(
+        "--images", type=Path, default=Path("data/source/images"), help="to search, or to train on"
+    )
     options = parser.parse_args()
     searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
     benchmarks = {
@@ -20,6 +22,7 @@ if __name__ == "__main__":
         "avsl_memory": partial(training.all_proxies, "none"),
         "joined_memory": partial(training.all_proxies, "el_nivmf"),
         "step": training.step,
+        "peer": partial(peer.peer, options.images),
         **{run.__name__: partial(run, options.model, options.images) for run in searches},
         **{run.__name__: run for run in [data.metrics, data.split]},
     }

@@ -1,10 +1,19 @@
-"""Clocks and gauges."""
+"""Clocks and gauges, and the settings that are measured."""
 
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pdml.params import Params, parse_params, read_yaml
+from pdml.project.presets import overlay, preset_values
+
+
+def preset_params(name: str, changes: dict[str, Any]) -> Params:
+    return parse_params(overlay(read_yaml(Path("params.yaml")), preset_values(name) | changes))
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -1,21 +1,19 @@
 """The cost of the losses and of a training step, on generated inputs."""
 
-from pathlib import Path
-
 import timm
 import torch
 from pytorch_metric_learning.losses import ProxyAnchorLoss
 from torch import Tensor, nn
 
-from benchmarks.measure import median_seconds, peak_gb
+from benchmarks.measure import median_seconds, peak_gb, preset_params
 from pdml.losses.probabilistic import ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.losses.rectified import rectified_loss
-from pdml.models.backbone import preprocessing_for
+from pdml.models.architecture import Architecture
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph
-from pdml.models.network import Architecture, Network
-from pdml.params import load_params
+from pdml.models.network import Network
+from pdml.models.pretrained import preprocessing_for
 from pdml.runtime import Runtime
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer
@@ -61,13 +59,8 @@ def step() -> str:
 
 def _step(classes: int) -> str:
     """Both sides train every layer in float32 and channels-last, with BatchNorm frozen."""
-    runtime, params = Runtime.alone(), load_params(Path("params.yaml"))
-    params = params.model_copy(
-        update={
-            "model": params.model.model_copy(update={"embedding_size": M}),
-            "train": params.train.model_copy(update={"precision": "fp32", "frozen_stages": 0}),
-        }
-    )
+    runtime = Runtime.alone()
+    params = preset_params("laptop", {"model.embedding_size": M, "train.precision": "fp32"})
     architecture = Architecture("resnet50", (-3, -2, -1), "avg_max", M, 128)
     network = Network(architecture, preprocessing_for("resnet50", 224, None), weights=False)
     trainer = Trainer(Objective(network, classes, params, runtime), params)

@@ -2,8 +2,6 @@
 
 from dataclasses import asdict
 
-import pandas as pd
-
 from pdml.data.manifest import read_table, rows_of
 from pdml.data.shrink import with_small_copies
 from pdml.models.backbone import Backbone
@@ -32,23 +30,25 @@ def main() -> None:
         test, side = rows_of(manifest, "test"), 2 * network.preprocessing.size
         held_out = with_small_copies(calibration_rows(manifest), side, paths.CACHE / "images")
 
-        def trunk_of(backbone: Backbone) -> Trunk:
+        def trunk_of(backbone: Backbone, precision: str = "fp32") -> Trunk:
             cut = cut_backbone(backbone.to(runtime.device))
-            return Trunk(cut, runtime, paths.CACHE / "trunk", hardware.cache_gb)
+            return Trunk(cut, runtime, paths.CACHE, hardware.cache_gb, runtime.dtype(precision))
 
-        trunk = trunk_of(network.to(runtime.device).backbone)
-        items = embed_rows(network, trunk, pd.concat([test, held_out]))
+        backbone = network.to(runtime.device).backbone
+        as_in_training = trunk_of(backbone, description["params"]["train"]["precision"])
+        known = embed_rows(network, as_in_training, held_out) if len(held_out) else None
+        items = embed_rows(network, trunk_of(backbone), test)
         pretrained = untrained_backbone(network, params.model.weights)
         untrained = pooled_features(trunk_of(pretrained), test)
         if not runtime.is_first:
             return
         calibration = calibrate(
             network.graph.metric(),
-            items[len(test) :],
+            items[:0] if known is None else known,
             Task.of(held_out),
             **params.confidence.model_dump(),
         )
-        items[: len(test)].save(paths.EMBEDDINGS)
+        items.save(paths.EMBEDDINGS)
         Embeddings.from_vectors(untrained).save(paths.UNTRAINED)
         confidence = calibration and asdict(calibration)
         save_network(network, paths.MODEL, params=description["params"], confidence=confidence)

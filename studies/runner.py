@@ -62,7 +62,7 @@ class Runner:
         test = rows_of(manifest, "test")
         network, history = fit(manifest, params, runtime, self.cache, progress)
         cut = cut_backbone(network.backbone)
-        trunk = Trunk(cut, runtime, self.cache / "trunk", params.hardware.cache_gb)
+        trunk = Trunk(cut, runtime, self.cache, params.hardware.cache_gb)
         items = embed_rows(network, trunk, test)
         scores = _scores(network.graph, items, Task.of(test).answerable())
         seconds = round(time.perf_counter() - start)

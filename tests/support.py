@@ -44,6 +44,7 @@ CONVOLUTIONAL = {
     "model.backbone": RESNET,
     "model.stages": [-3, -2, -1],
     "model.pooling": "avg_max",
+    "model.final_whitening": 0.5,
     "augment.crop_scale": 0.6,
     "train.frozen_stages": 2,
 }

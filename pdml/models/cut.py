@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pdml.errors import PdmlError
 from pdml.models.backbone import Backbone, with_class_token
+from pdml.runtime import autocast
 
 
 class Cut:
@@ -20,6 +21,11 @@ class Cut:
 
     def top(self, hidden: Tensor) -> list[Tensor]:
         return self.backbone(hidden)
+
+    def features(self, hidden: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """The top's feature maps in float32, computed in `dtype`."""
+        with autocast(hidden.device, dtype):
+            return [features.float() for features in self.top(hidden)]
 
     def trunk_state(self) -> list[Tensor]:
         """The weights that decide the trunk's output. An empty trunk has none."""

@@ -1,4 +1,4 @@
-"""Running a network over many images, in float32, so that no batch changes an embedding."""
+"""Running a network over many images."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,10 @@ from pdml.runtime import Runtime, full_precision
 
 @torch.no_grad()
 def embed(network: Network, pixels: Pixels, runtime: Runtime) -> Embeddings:
-    """Each image's embedding, in order, on the CPU. The processes share the work."""
+    """Each image's embedding, in order, on the CPU. The processes share the work.
+
+    It is computed in float32, so that no batch changes an embedding.
+    """
     network.eval()
     batches = runtime.own_batches(len(pixels))
     loaded = load_batches(pixels, batches, runtime.device, runtime.workers)

@@ -19,7 +19,7 @@ from pdml.errors import PdmlError
 from pdml.files import digest
 from pdml.models.cache import TensorCache
 from pdml.models.cut import Cut
-from pdml.runtime import Runtime, full_precision
+from pdml.runtime import Runtime, autocast, full_precision
 
 _CODE = ["data/images.py", "data/transforms.py", "data/views.py", "models/backbone.py"]
 _CODE += ["models/cut.py"]
@@ -29,24 +29,31 @@ T = TypeVar("T")
 class Trunk:
     """Gives the trunk's output for rows of a manifest, as `cut.top` takes it.
 
-    It is computed in float32 and rounded to float16 whether or not it is kept, so that the size of
-    the cache changes no result.
+    It is rounded to float16 whether or not it is kept, so the size of the cache changes no result.
 
     Args:
-        cache: the folder that all trunks share.
-        cache_gb: the most that the folder may hold. With 0 the trunk is run every time. None is
+        cache: the folder that outlives a run. All trunks share its `trunk/`.
+        cache_gb: the most that they may keep. With 0 the trunk is run every time. None is
             0 on CUDA and 20 elsewhere.
+        dtype: the precision in which the backbone computes.
     """
 
-    def __init__(self, cut: Cut, runtime: Runtime, cache: Path, cache_gb: float | None) -> None:
-        self.cut, self.runtime, self.is_empty = cut, runtime, not cut.trunk_state()
+    def __init__(
+        self,
+        cut: Cut,
+        runtime: Runtime,
+        cache: Path,
+        cache_gb: float | None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.cut, self.runtime, self.dtype = cut, runtime, dtype
+        self.is_empty = not cut.trunk_state()
         if cache_gb is None:
             cache_gb = 0 if runtime.device.type == "cuda" else 20
         self.cache = None
         if cache_gb and not self.is_empty:
-            self.cache = TensorCache(
-                cache, _fingerprint(self.cut), cache_gb * 1e9, runtime.processes
-            )
+            name = _fingerprint(cut, dtype)
+            self.cache = TensorCache(cache / "trunk", name, cache_gb * 1e9, runtime.processes)
 
     def outputs(
         self, rows: pd.DataFrame, batches: Sequence[np.ndarray], views: Sequence[View]
@@ -58,7 +65,7 @@ class Trunk:
         def run(numbers: Iterable[int], images: Iterable[Tensor]) -> Tensor:
             pairs = zip(numbers, images, strict=True)
             seen = [view_of(image, views[row], seed=int(keys[row], 16)) for row, image in pairs]
-            return self._run(torch.stack(seen).to(device))
+            return self.run(torch.stack(seen).to(device))
 
         if self.cache is None:
             loaded = load_batches(pixels, batches, device, self.runtime.workers)
@@ -94,16 +101,18 @@ class Trunk:
     ) -> list[T]:
         """What `read` makes of each batch's feature maps, in order and from all processes."""
         with full_precision():
-            results = [read(self.cut.top(hidden)) for _, hidden in self.in_order(rows, name, view)]
+            outputs = self.in_order(rows, name, view)
+            results = [read(self.cut.features(hidden, self.dtype)) for _, hidden in outputs]
         return self.runtime.collect(results)
 
     @torch.no_grad()
-    def _run(self, images: Tensor) -> Tensor:
-        with full_precision():
+    def run(self, images: Tensor) -> Tensor:
+        """The output for pixels on the device, in float16. An empty trunk hands them back."""
+        with full_precision(), autocast(images.device, self.dtype):
             return images if self.is_empty else self.cut.trunk(images).half()
 
 
-def _fingerprint(cut: Cut) -> str:
+def _fingerprint(cut: Cut, dtype: torch.dtype) -> str:
     """A name for all that decides a trunk's output: its weights, the preprocessing and the code."""
     hasher = hashlib.sha256()
     for tensor in cut.trunk_state():
@@ -113,4 +122,4 @@ def _fingerprint(cut: Cut) -> str:
     architecture, preprocessing = cut.backbone.architecture, cut.backbone.preprocessing
     hub = architecture.hub and asdict(architecture.hub)
     described = architecture.backbone, hub, cut.describe(), asdict(preprocessing), timm.__version__
-    return digest(hasher.hexdigest(), *described)
+    return digest(hasher.hexdigest(), str(dtype), *described)

@@ -19,7 +19,7 @@ photos:
     model.reliabilities: [0.6, 0.6]
     model.reliability_choices: [1, 0.8, 0.6, 0.35]
     model.whitening: 1
-    model.final_whitening: 0.5
+    model.final_whitening: 0
     model.ridge: 0.1
     model.kappa: 600
     model.learned_kappa: true
@@ -97,6 +97,7 @@ laptop:
     model.edges: 64
     model.reliabilities: [0.85, 0.45]
     model.reliability_choices: []
+    model.final_whitening: 0.5
     model.ridge: 0.2
     model.kappa: 400
     loss.omega: 1
@@ -114,7 +115,6 @@ frozen:
     model.image_size: 168
     model.levels: 1
     model.pooling: native
-    model.final_whitening: 0
     loss.logit_scale: 3
     augment.flip: false
     augment.patch_drop: 0

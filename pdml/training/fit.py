@@ -71,8 +71,9 @@ def fit(
         for split in ("train", "validation")
     )
     labels, sample = class_numbers(training["label"]), kappa_sample(training)
-    trainer = Trainer(Objective(network, int(labels.max()) + 1, params, runtime), params)
-    trunk = Trunk(trainer.objective.cut, runtime, cache / "trunk", params.hardware.cache_gb)
+    objective = Objective(network, int(labels.max()) + 1, params, runtime)
+    trainer = Trainer(objective, params)
+    trunk = Trunk(objective.cut, runtime, cache, params.hardware.cache_gb, objective.dtype)
     images = TrainingImages(training, trunk, params.augment)
 
     history: list[dict[str, float]] = []
@@ -85,7 +86,7 @@ def fit(
     for epoch in range(len(history), params.train.epochs + 1):
         row: dict[str, float] = {"epoch": epoch, "loss": math.nan}
         if epoch == 0:
-            untrained = initialise(trainer.objective, images, labels, model, sample)
+            untrained = initialise(objective, images, labels, model, sample)
             margins = margin_scores(untrained, Task.of(training.iloc[sample]))
         else:
             row["loss"] = trainer.run_epoch(epoch, images, labels)
@@ -113,12 +114,10 @@ def _candidate(trainer: Trainer, images: TrainingImages) -> Network:
     network, params = trainer.objective.network.eval(), trainer.params
     candidate = copy.deepcopy(network, {id(network.backbone): network.backbone})
     if trainer.moments is not None:
-        rows = images.rows.iloc[
-            np.linspace(0, len(images.rows) - 1, params.train.batch_size, dtype=int)
-        ]
-        [hidden] = images.trunk.outputs(rows, [np.arange(len(rows))], ["plain"] * len(rows))
+        spaced = np.linspace(0, len(images.rows) - 1, params.train.batch_size, dtype=int)
+        [hidden] = images.trunk.outputs(images.rows, [spaced], ["plain"] * len(images.rows))
         with torch.no_grad():
-            sample = images.trunk.cut.top(hidden)
+            sample = images.trunk.cut.features(hidden, images.trunk.dtype)
         statistics = trainer.moments.statistics()
         rewhiten(candidate, statistics, sample, params.model.final_whitening, params.model.ridge)
     return candidate

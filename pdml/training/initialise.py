@@ -21,7 +21,7 @@ def initialise(
     """
     network, moments, sampled = objective.network.eval(), objective.new_moments(), []
     for rows, hidden in images.trunk.in_order(images.rows, "starting"):
-        pooled = network.pool(objective.features(hidden))
+        pooled = network.pool(objective.cut.features(hidden, objective.dtype))
         moments.add(pooled, labels[rows])
         sampled.append(pooled[-1].cpu()[np.isin(rows, sample)])
     for projection, loss, patch_weight, (centre, means, total, within) in zip(

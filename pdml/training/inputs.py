@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from pdml.data.loading import Pixels, load_batches
@@ -13,7 +12,6 @@ from pdml.data.transforms import Augmentation
 from pdml.data.views import View
 from pdml.models.trunk import Trunk
 from pdml.params import Augment
-from pdml.runtime import autocast
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,11 @@ class TrainingImages:
         batches: Sequence[np.ndarray],
         seeds: Sequence[np.ndarray],
         epoch: int,
-        dtype: torch.dtype,
     ) -> Iterator[Tensor]:
         """The trunk's output for each batch of row numbers. `seeds` is shaped like `batches`.
 
         Without crops an image has two views, which take turns by epoch and can be cached. A random
-        crop never comes again, so the trunk is run on it, in training's `dtype`.
+        crop never comes again, so the trunk is run on it.
         """
         augment, cut, runtime = self.augment, self.trunk.cut, self.trunk.runtime
         if augment.crop_scale == 1:
@@ -43,6 +40,4 @@ class TrainingImages:
         plain = Pixels.of(self.rows, cut.backbone.preprocessing)
         cropped = replace(plain, augmentation=Augmentation(augment.crop_scale, augment.flip))
         for images in load_batches(cropped, batches, runtime.device, runtime.workers, seeds):
-            with torch.no_grad(), autocast(runtime.device, dtype):
-                hidden = cut.trunk(images)
-            yield hidden
+            yield self.trunk.run(images).float()

@@ -16,7 +16,7 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.metric import cam_correlations, spread
 from pdml.models.network import Network
 from pdml.params import Params
-from pdml.runtime import Runtime, autocast
+from pdml.runtime import Runtime
 from pdml.training.moments import Moments
 
 log = logging.getLogger(__name__)
@@ -60,13 +60,8 @@ class Objective(nn.Module):
     def new_moments(self) -> Moments:
         return Moments(self.network, self.classes, self.runtime)
 
-    def features(self, hidden: Tensor) -> list[Tensor]:
-        """The feature maps in float32, computed in training's precision from the trunk's output."""
-        with autocast(hidden.device, self.dtype):
-            return [features.float() for features in self.cut.top(hidden)]
-
     def forward(self, hidden: Tensor, labels: Tensor, moments: Moments | None = None) -> Tensor:
-        features = self.features(self._with_patches_dropped(hidden))
+        features = self.cut.features(self._with_patches_dropped(hidden), self.dtype)
         pooled = self.network.pool(features)
         if moments is not None:
             moments.add(pooled, self.runtime.own_part(labels))

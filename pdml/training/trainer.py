@@ -30,6 +30,7 @@ class Trainer:
         if self.runtime.processes > 1 and device.type == "cuda" and not train.freeze_batchnorm:
             # torch's own converter would strip the activation from timm's BatchNormAct2d
             backbone.net = convert_sync_batchnorm(backbone.net)
+        self.per_class = train.images_per_class if params.balanced else None
         self.frozen = freeze(backbone)
         self.objective = objective.to(device)
         backbone.to(memory_format=torch.channels_last)
@@ -54,10 +55,11 @@ class Trainer:
         train, runtime = self.params.train, self.runtime
         rng = np.random.default_rng([self.params.seed, epoch])
         torch.manual_seed(int(rng.integers(2**62)))
-        batches = self._batches(labels.numpy(), rng)
+        steps = self.steps(labels.numpy())
+        batches = epoch_batches(labels.numpy(), steps, train.batch_size, self.per_class, rng)
         seeds = rng.integers(2**62, size=batches.shape)
         own = [list(np.hsplit(each, runtime.processes)[runtime.rank]) for each in (batches, seeds)]
-        loaded = images.batches(own[0], own[1], epoch, self.objective.dtype)
+        loaded = images.batches(own[0], own[1], epoch)
         targets = labels[batches].to(runtime.device)
         self.set_mode(warming_up=epoch <= train.warmup_epochs)
         self.moments = self.objective.new_moments() if self.params.model.final_whitening else None
@@ -100,12 +102,11 @@ class Trainer:
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.eval()
 
-    def _batches(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def steps(self, labels: np.ndarray) -> int:
+        """How many steps an epoch has."""
         train = self.params.train
-        per_class = train.images_per_class if self.params.balanced else None
-        steps = epoch_length(labels, train.batch_size, per_class)
-        steps = max(steps, math.ceil(train.min_steps / train.epochs))
-        return epoch_batches(labels, steps, train.batch_size, per_class, rng)
+        steps = epoch_length(labels, train.batch_size, self.per_class)
+        return max(steps, math.ceil(train.min_steps / train.epochs))
 
     def _parts(self) -> dict[str, Any]:
         return {"objective": self.objective, "optimiser": self.optimiser, "scaler": self.scaler}

@@ -56,5 +56,5 @@ def test_the_top_takes_any_patches_in_any_order():
 
 
 def test_more_frozen_stages_than_there_are_is_named():
-    with pytest.raises(PdmlError, match="train.frozen_stages is -7, and this backbone has 6"):
+    with pytest.raises(PdmlError, match="frozen_stages is -7, and this backbone has 6"):
         cut_backbone(random_network(backbone=VIT, frozen_stages=-7).backbone)

@@ -114,11 +114,11 @@ def test_wrong_settings_are_named(options, message):
 def test_a_size_that_cuts_a_patch_is_refused_but_a_stored_model_of_it_loads(tiny, tmp_path):
     name = "vit_small_patch14_dinov2"
     stored = random_network(1, "native", name, size=40)
-    with pytest.raises(PdmlError, match="14 px patch.*choose 28 or 42"):
+    with pytest.raises(PdmlError, match=r"14 px patch.*choose 28 or 42"):
         stored.backbone.require_whole_patches()
     save_network(stored, tmp_path / "model")
     assert load_network(tmp_path / "model")[0].preprocessing.size == 40
-    with pytest.raises(PdmlError, match="model.image_size 72"):
+    with pytest.raises(PdmlError, match="image_size 72"):
         pretrained_network(tiny({"model.image_size": 72}))
 
 
