@@ -1,4 +1,4 @@
-"""Speed and memory, each beside a peer in the same run."""
+"""Speed and memory, each beside a peer in the same run, and a trial of κ."""
 
 import os
 

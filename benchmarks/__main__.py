@@ -6,7 +6,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import data, peer, search, training
+from benchmarks import data, kappa, peer, search, training
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
@@ -22,6 +22,7 @@ if __name__ == "__main__":
         "avsl_memory": partial(training.all_proxies, "none"),
         "joined_memory": partial(training.all_proxies, "el_nivmf"),
         "step": training.step,
+        "kappa": partial(kappa.kappa, options.model),
         "peer": partial(peer.peer, options.images),
         **{run.__name__: partial(run, options.model, options.images) for run in searches},
         **{run.__name__: run for run in [data.metrics, data.split]},

@@ -65,6 +65,14 @@ def init(
 
 
 @app.command()
+def upgrade() -> None:
+    """Bring this project's stages, dvc.yaml and params up to the installed pdml."""
+    from pdml.project.upgrade import upgrade
+
+    print("\n".join(upgrade(Path.cwd())) or "The project is up to date.")
+
+
+@app.command()
 def check(
     against: Annotated[str | None, Option(help="A git revision to compare with.")] = None,
 ) -> None:

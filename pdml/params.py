@@ -261,7 +261,7 @@ def _describe(error: ErrorDetails) -> str:
             section = section.model_fields[name].annotation
         return f"{key} is not a param; the keys here are {', '.join(section.model_fields)}"
     if error["type"] == "missing":
-        return f"{key} is missing"
+        return f"{key} is missing; if an earlier pdml wrote the file, run `pdml upgrade`"
     if error["type"] == "model_type":
         return f"{key or 'the file'} should hold keys and values"
     return f"{key} is {error['input']!r}: {message}" if key else message

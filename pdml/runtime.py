@@ -120,7 +120,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Compute float32 as float32, not as TF32 or bfloat16, then restore the caller's settings."""
-    backends = torch.backends
+    backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
     switches.append(backends.mkldnn.conv)
     before = [switch.fp32_precision for switch in switches]

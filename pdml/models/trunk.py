@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -72,7 +72,7 @@ class Trunk:
             yield from (run(*batch).float() for batch in zip(batches, loaded, strict=True))
             return
         for batch in batches:
-            found = {row: self.cache.read(keys[row]) for row in batch}
+            found: dict[int, Any] = {row: self.cache.read(keys[row]) for row in batch}
             if missing := [row for row in found if found[row] is None]:
                 images = pixels.__getitems__([(row, 0) for row in missing])
                 for row, output in zip(missing, run(missing, images).cpu(), strict=True):

@@ -51,7 +51,7 @@ def overlay(document: Any, values: dict[str, Any]) -> Any:
             if isinstance(section.get(name), list):
                 section[name][:] = value  # in place, it keeps its brackets
             elif name not in section or section[name] != value:
-                section[name] = value
+                section[name] = YAML().load(str(value)) if isinstance(value, list) else value
         except (AttributeError, KeyError, TypeError):
             raise PdmlError(f"params.yaml has no place for {key}") from None
     return document

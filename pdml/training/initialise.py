@@ -23,7 +23,7 @@ def initialise(
     for rows, hidden in images.trunk.in_order(images.rows, "starting"):
         pooled = network.pool(objective.cut.features(hidden, objective.dtype))
         moments.add(pooled, labels[rows])
-        sampled.append(pooled[-1].cpu()[np.isin(rows, sample)])
+        sampled.append(pooled[-1].cpu()[torch.from_numpy(np.isin(rows, sample))])
     for projection, loss, patch_weight, (centre, means, total, within) in zip(
         network.projections,
         objective.losses,

@@ -40,12 +40,13 @@ def _backbone_groups(backbone: Backbone, train: Train) -> list[dict[str, Any]]:
 
     Under AdamW, weight decay spares biases, norms and what the network itself names.
     """
-    stage_of, top = {}, backbone.levels[-1]
+    top = backbone.levels[-1]
+    stage_of: dict[int, int] = {}
     for stage in reversed(range(top)):
         stage_of |= dict.fromkeys(map(id, backbone.state_through(stage)), stage)
     parameters = dict((backbone.vit or backbone.net).named_parameters())
     # timm's wrappers for feature maps lose the network's own matcher, so the stages stand in.
-    by_stage = SimpleNamespace(
+    by_stage: Any = SimpleNamespace(
         named_parameters=parameters.items,
         group_matcher=lambda coarse: lambda name: stage_of.get(id(parameters[name]), top),
     )

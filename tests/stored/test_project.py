@@ -1,0 +1,68 @@
+"""A project as `pdml init` of 0.1.0 wrote it, without its git folder."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pdml import PdmlError
+from pdml.params import load_params, read_yaml
+from pdml.project.template import template_files
+from pdml.project.upgrade import upgrade
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("project-0.1.0.tar.xz"), tmp_path, filter="data")
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_upgrade_keeps_the_users_values_and_loses_no_edit(project):
+    additions = {
+        "params.yaml": "# my note\n",
+        "dvc.yaml": "\n  mine:\n    cmd: echo mine\n",
+        ".gitignore": "/secret\n",
+        "stages/train.py": "print('my edit')\n",
+    }
+    for name, text in additions.items():
+        (project / name).write_text((project / name).read_text() + text)
+    before = read_yaml(project / "params.yaml")
+    with pytest.raises(PdmlError, match="pdml upgrade"):
+        load_params(project / "params.yaml")
+
+    assert "stages/train.py" in " ".join(upgrade(project))
+    params = load_params(project / "params.yaml").model_dump()
+    for section in ("model", "loss", "train", "augment"):
+        assert {key: params[section][key] for key in before[section]} == before[section]
+    assert not params["model"]["learned_kappa"]
+    [kept] = project.glob("before-upgrade-*")
+    for name, text in additions.items():
+        assert text in ((kept if name.endswith(".py") else project) / name).read_text()
+    template = template_files()
+    assert (project / "stages/embed.py").read_text() == template["stages/embed.py"]
+    assert (
+        "reports/validation.json"
+        in read_yaml(project / "dvc.yaml")["stages"]["train"]["metrics"][0]
+    )
+    assert set(template[".gitignore"].split("\n")) <= set(
+        (project / ".gitignore").read_text().split("\n")
+    )
+
+    upgraded = contents(project)
+    assert not list(upgrade(project))
+    assert contents(project) == upgraded
+
+
+def test_a_project_with_a_wrong_param_is_left_as_it_was(project):
+    path = project / "params.yaml"
+    path.write_text(path.read_text().replace("epochs: 4", "epochs: many"))
+    before = contents(project)
+    with pytest.raises(PdmlError, match=r"train\.epochs"):
+        list(upgrade(project))
+    assert contents(project) == before
+    with pytest.raises(PdmlError, match="no project"):
+        list(upgrade(project / "stages"))
