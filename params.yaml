@@ -77,10 +77,11 @@ train:
   warmup_epochs: 0  # with the backbone frozen
   frozen_stages: -4 # the backbone's first stages never train; -4 is all but the last four
   layer_decay: 1  # each stage's rate, as a share of the next one's
+  blend_choices: [0.65, 0.35]
   freeze_batchnorm: true
   precision: auto  # auto | fp32 | bf16 | fp16, for the backbone
   lr:
-    backbone: 0.0001  # 0 freezes it
+    backbone: 0.00015 # 0 freezes it
     projection: 0.0001
     proxies: 0.001
     concentration: 0.005

@@ -142,6 +142,7 @@ class Train(Section):
     warmup_epochs: Whole
     frozen_stages: Integer
     layer_decay: Fraction
+    blend_choices: list[Annotated[Share, Field(gt=0)]]
     freeze_batchnorm: bool
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     lr: Rates

@@ -50,8 +50,9 @@ photos:
     train.warmup_epochs: 0
     train.frozen_stages: -4
     train.layer_decay: 1
+    train.blend_choices: [0.65, 0.35]
     train.freeze_batchnorm: true
-    train.lr.backbone: 0.0001
+    train.lr.backbone: 0.00015
     train.lr.projection: 0.0001
     train.lr.proxies: 0.001
     train.lr.concentration: 0.005
@@ -82,6 +83,7 @@ photos-large:
     train.min_steps: 600
     train.frozen_stages: -8
     train.layer_decay: 0.8
+    train.lr.backbone: 0.0001
 
 laptop:
   about: the joined model on ResNet-18 at 112 px, which embeds fastest
@@ -90,6 +92,7 @@ laptop:
       model.stages: [-3, -2, -1]
       augment.patch_drop: 0
       train.ramp: 0
+      train.blend_choices: []
     model.backbone: resnet18.tv_in1k
     model.image_size: 112
     model.embedding_size: 256
@@ -122,6 +125,7 @@ frozen:
     train.min_steps: 200
     train.batch_size: 64
     train.ramp: 0
+    train.blend_choices: []
     train.lr.backbone: 0
     train.lr.projection: 0.0003
 

@@ -21,6 +21,7 @@ ADDED_PARAMS = {
     "augment.patch_drop": 0,
     "train.ramp": 0,
     "train.layer_decay": 1,
+    "train.blend_choices": [],
     "hardware.cache_gb": None,
 }
 """The keys that 0.1.0 lacks, with the values at which a project means what it meant."""

@@ -4,12 +4,14 @@ import copy
 import io
 import logging
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from pdml.data.manifest import rows_of
 from pdml.data.shrink import with_small_copies
@@ -21,6 +23,7 @@ from pdml.models.trunk import Trunk
 from pdml.params import Params
 from pdml.retrieval.scores import Task, class_numbers
 from pdml.runtime import Runtime
+from pdml.training.blending import blends, trainable_weights
 from pdml.training.initialise import initialise
 from pdml.training.inputs import TrainingImages
 from pdml.training.kappa import fit_kappa, kappa_sample, margin_scores
@@ -76,37 +79,53 @@ def fit(
     trunk = Trunk(objective.cut, runtime, cache, params.hardware.cache_gb, objective.dtype)
     images = TrainingImages(training, trunk, params.augment)
 
-    history: list[dict[str, float]] = []
+    state: dict[str, Any] = {"history": []}
     if progress.exists():
-        saved = torch.load(progress, map_location="cpu", weights_only=True)
-        trainer.load_state_dict(saved["trainer"])
-        history, best, margins = saved["history"], saved["best"], saved["margins"]
-        log.info("resuming after epoch %d", len(history) - 1)
+        state = torch.load(progress, map_location="cpu", weights_only=True)
+        trainer.load_state_dict(state.pop("trainer"))
+        log.info("resuming after epoch %d", len(state["history"]) - 1)
+    history = state["history"]
 
     for epoch in range(len(history), params.train.epochs + 1):
         row: dict[str, float] = {"epoch": epoch, "loss": math.nan}
         if epoch == 0:
             untrained = initialise(objective, images, labels, model, sample)
-            margins = margin_scores(untrained, Task.of(training.iloc[sample]))
+            state["margins"] = margin_scores(untrained, Task.of(training.iloc[sample]))
+            state["start"] = trainable_weights(network) if params.train.blend_choices else {}
         else:
             row["loss"] = trainer.run_epoch(epoch, images, labels)
-        candidate = _candidate(trainer, images)
-        if len(validation):
-            row |= validate(candidate, trunk, validation, model.reliability_choices)
-        history.append(row)
+        is_last = epoch == params.train.epochs > 0
+        trials = _trials(trainer, images, validation, state["start"] if is_last else {})
+        scores, weights = max(trials, key=lambda trial: trial[0].get("map@r", 0))
+        history.append(row | scores)
         if _chosen(history) == epoch:
-            best = copy.deepcopy(candidate.state_dict())
+            state["best"] = weights
         if runtime.is_first:
-            state = {"history": history, "best": best, "margins": margins}
             _save(state | {"trainer": trainer.state_dict()}, progress)
-        log.info(_describe(row))
+        log.info(_describe(history[-1]))
 
-    network.load_state_dict(best)
+    network.load_state_dict(state["best"])
     log.info("keeping epoch %d", _chosen(history))
     if model.learned_kappa:
-        fit_kappa(network, trunk, training.iloc[sample], margins, model.kappa)
+        fit_kappa(network, trunk, training.iloc[sample], state["margins"], model.kappa)
     table = pd.DataFrame(history)
     return network.eval(), table.assign(kept=(table["epoch"] == _chosen(history)).astype(int))
+
+
+def _trials(
+    trainer: Trainer, images: TrainingImages, validation: pd.DataFrame, start: dict[str, Tensor]
+) -> Iterator[tuple[dict[str, float], dict[str, Tensor]]]:
+    """The validation scores and the weights of the network as it is, and of its blends with `start`.
+
+    Blending changes the trainer's own network, so give `start` only when training is over.
+    """
+    params = trainer.params
+    shares = params.train.blend_choices if start and len(validation) else []
+    for share in blends(trainer.objective.network, start, shares):
+        candidate, scores = _candidate(trainer, images), {}
+        if len(validation):
+            scores = validate(candidate, images.trunk, validation, params.model.reliability_choices)
+        yield scores | ({"blend": share} if shares else {}), copy.deepcopy(candidate.state_dict())
 
 
 def _candidate(trainer: Trainer, images: TrainingImages) -> Network:
@@ -133,6 +152,8 @@ def _describe(row: dict[str, float]) -> str:
         parts.append(f"validation Recall@1 {row['recall@1']:.3f}, MAP@R {row['map@r']:.3f}")
     if "reliability" in row:
         parts.append(f"top level's reliability {row['reliability']:g}")
+    if "blend" in row:
+        parts.append(f"blend {row['blend']:g}")
     return f"epoch {row['epoch']}: {', '.join(parts)}"
 
 

@@ -8,10 +8,12 @@ from pdml.models.cut import BetweenBlocks
 from pdml.models.trunk import Trunk
 from pdml.project.presets import presets
 from pdml.runtime import Runtime
+from pdml.training import fit as fitting
 from pdml.training.fit import fit, pretrained_network
 from pdml.training.objective import Objective
 from pdml.training.optimiser import rate_factor
 from pdml.training.trainer import Trainer
+from pdml.training.validation import SCORES
 from tests.support import CONVOLUTIONAL, RESNET, VIT, params_with
 
 
@@ -149,11 +151,29 @@ def test_validation_can_choose_the_untrained_state(train, birds, monkeypatch):
         return 0.0
 
     monkeypatch.setattr(Trainer, "run_epoch", ruin)
-    ruinous = {"train.epochs": 1}
+    ruinous = {"train.epochs": 1, "train.blend_choices": []}
     network, history = train(ruinous)
     assert history["kept"].tolist() == [1, 0]
     torch.testing.assert_close(network.state_dict(), train({"train.epochs": 0})[0].state_dict())
     assert train(ruinous, birds[birds["split"] != "validation"])[1]["kept"].tolist() == [0, 1]
+
+
+def test_validation_can_choose_a_blend_of_the_first_and_the_last_weights(train, birds, monkeypatch):
+    first, last = (
+        train(
+            {"train.epochs": epochs, "train.blend_choices": []},
+            birds[birds["split"] != "validation"],
+        )[0]
+        for epochs in (0, 2)
+    )
+    scores = iter([0.1, 0.2, 0.3, 0.5, 0.4])  # epochs 0 and 1, and then three blends of epoch 2
+    monkeypatch.setattr(fitting, "validate", lambda *_: dict.fromkeys(SCORES, next(scores)))
+    network, history = train({"train.blend_choices": [0.6, 0.3]})
+    assert history.iloc[-1][["blend", "map@r", "kept"]].tolist() == [0.6, 0.5, 1]
+    for name in ("backbone.net.blocks.5.mlp.fc1.weight", "projections.2.weight"):
+        a, b, blend = (each.get_parameter(name) for each in (first, last, network))
+        assert not torch.allclose(a, b)
+        torch.testing.assert_close(blend, 0.4 * a + 0.6 * b)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,32 @@
+"""Weights part of the way back from the trained ones to those that training began with.
+
+Where the pretrained backbone already suits the images, a blend does better on new classes than
+either end does. Validation decides.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from pdml.models.network import Network
+
+
+def trainable_weights(network: Network) -> dict[str, Tensor]:
+    """A copy, on the CPU, of what learns in the backbone and the projections."""
+    return {
+        name: weight.detach().to("cpu", copy=True)
+        for name, weight in network.named_parameters()
+        if weight.requires_grad and not name.startswith("graph.")
+    }
+
+
+def blends(network: Network, start: dict[str, Tensor], shares: Sequence[float]) -> Iterator[float]:
+    """Yield 1, and then each share, with the network set that far from `start` to what it was."""
+    yield 1
+    trained = trainable_weights(network) if shares else {}
+    for share in shares:
+        with torch.no_grad():
+            for name, weight in trained.items():
+                network.get_parameter(name).copy_(start[name].lerp(weight, share))
+        yield share
