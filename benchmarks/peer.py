@@ -123,7 +123,9 @@ class _Peer:
     @torch.no_grad()
     def scores(self, rows: pd.DataFrame) -> dict[str, float]:
         batches = self._standardised(rows).split(32)
-        items = for_cosine(torch.cat([self.net.eval()(batch.float()) for batch in batches]))
+        with autocast(torch.device("cpu"), self.dtype):
+            vectors = torch.cat([self.net.eval()(batch.float()) for batch in batches])
+        items = for_cosine(vectors.float())
         return mean_scores(query_scores(Metric.euclidean(), items, Task.of(rows)))
 
     def _standardised(self, rows: pd.DataFrame) -> Tensor:

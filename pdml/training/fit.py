@@ -115,7 +115,7 @@ def fit(
 def _trials(
     trainer: Trainer, images: TrainingImages, validation: pd.DataFrame, start: dict[str, Tensor]
 ) -> Iterator[tuple[dict[str, float], dict[str, Tensor]]]:
-    """The validation scores and the weights of the network as it is, and of its blends with `start`.
+    """The validation scores and weights of the network as it is, and of its blends with `start`.
 
     Blending changes the trainer's own network, so give `start` only when training is over.
     """

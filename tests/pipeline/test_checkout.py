@@ -14,7 +14,7 @@ from pdml.data.manifest import read_table, rows_of
 from pdml.models.embeddings import Embeddings
 from pdml.project.presets import preset_values, set_params
 from tests.pipeline.projects import Project
-from tests.support import ROOT, TINY
+from tests.support import CONVOLUTIONAL, RESNET, ROOT, TINY
 
 FILES = ["dvc.yaml", "params.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore"]
 WEIGHTS = "data/checkpoint/weights.safetensors"
@@ -22,7 +22,9 @@ RETRAIN = "dvc repro --force --single-item train"  # or DVC would restore the fi
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory, weights):
+def finished(tmp_path_factory, weights_of):
+    """With a ResNet, which learns much more than a ViT from random weights."""
+    weights = weights_of(RESNET)
     project = Project(tmp_path_factory.mktemp("checkout"))
     for name in ["pdml", "stages"]:
         shutil.copytree(ROOT / name, project / name)
@@ -31,6 +33,7 @@ def finished(tmp_path_factory, weights):
         shutil.copy(ROOT / name, project / name)
     shutil.copy(weights, project / "data")
     changes = {"model.weights": f"data/{weights.name}", "train.epochs": 3, "train.min_steps": 120}
+    changes |= CONVOLUTIONAL
     set_params(project / "params.yaml", preset_values("quickstart") | TINY | changes)
     project.output = project.run("git init && dvc repro && git add -A && git commit -m run")
     return project

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from pdml import PdmlError
 from pdml.losses.distances import DISTANCES
@@ -120,6 +121,18 @@ def test_a_step_drops_patches_and_the_two_views_take_turns(train, monkeypatch):
     assert all({*pair} == {"plain", "mirrored"} for pair in zip(first, second, strict=True))
 
 
+def test_a_vits_top_learns_and_its_trunk_stays_as_it_was(train, weights):
+    network, history = train({"train.epochs": 3, "train.min_steps": 120})
+    assert history["loss"].iloc[-1] < 0.9 * history["loss"].iloc[1]
+    assert history["map@r"].iloc[-1] > history["map@r"].iloc[0]
+    state, pretrained = network.backbone.net.state_dict(), load_file(weights)
+    blocks = [name for name in state if name.startswith("blocks")]
+    moved = {
+        name.split(".")[1] for name in blocks if not torch.equal(state[name], pretrained[name])
+    }
+    assert moved == set("2345")
+
+
 def test_the_first_reliabilities_are_the_params(train):
     graph = train(
         {"train.epochs": 0, "model.reliabilities": [0.9, 0.3], "model.reliability_choices": []}
@@ -147,14 +160,20 @@ def test_test_images_are_never_opened_and_the_seed_decides_the_weights(train, bi
 def test_validation_can_choose_the_untrained_state(train, birds, monkeypatch):
     def ruin(trainer, *_):
         for projection in trainer.objective.network.projections:
-            projection.weight.data[1:] = 0
+            projection.centre.fill_(1e6)
         return 0.0
 
     monkeypatch.setattr(Trainer, "run_epoch", ruin)
-    ruinous = {"train.epochs": 1, "train.blend_choices": []}
+    ruinous = CONVOLUTIONAL | {
+        "train.epochs": 1,
+        "model.final_whitening": 0,
+        "train.blend_choices": [],
+    }
     network, history = train(ruinous)
     assert history["kept"].tolist() == [1, 0]
-    torch.testing.assert_close(network.state_dict(), train({"train.epochs": 0})[0].state_dict())
+    torch.testing.assert_close(
+        network.state_dict(), train(ruinous | {"train.epochs": 0})[0].state_dict()
+    )
     assert train(ruinous, birds[birds["split"] != "validation"])[1]["kept"].tolist() == [0, 1]
 
 
