@@ -109,7 +109,7 @@ check:  # for `pdml check`
 hardware:  # a change here reruns nothing
   device: auto  # auto (CUDA, else MPS, else CPU) | cpu
   workers: null  # image loaders a process; null is none on a CPU and up to 8 otherwise
-  cache_gb: null  # for the output of the frozen stages; null is 0 on CUDA and 20 otherwise
+  cache_gb: null  # for the output of the frozen stages; null is 20, or on CUDA mostly 0
   processes: 1  # on each machine, one a GPU
   machines: 1
   address: 127.0.0.1:29500  # of the first machine, when there are several

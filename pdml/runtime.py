@@ -103,10 +103,6 @@ class Runtime:
             dist.all_reduce(tensor)
         return tensor
 
-    def wait(self) -> None:
-        if self.processes > 1:
-            dist.barrier()
-
     def progress(self, items: Iterable[T], name: str, total: int) -> Iterable[T]:
         """A progress bar, on the first process, once the work has taken a moment."""
         return tqdm(items, name, total, leave=False, delay=2, disable=not self.is_first)

@@ -40,8 +40,6 @@ class Augmentation:
     def __call__(self, image: Image, seen: Preprocessing, rng: np.random.Generator) -> Tensor:
         if self.flip and rng.random() < 0.5:
             image = image.transpose(Transpose.FLIP_LEFT_RIGHT)
-        if self.crop_scale == 1:
-            return seen(image)
         whole = np.array(image.size)
         # A model that sees whole images squeezed is trained on crops of the image's own shape.
         shape = np.sqrt(whole.prod()) if seen.crop else whole

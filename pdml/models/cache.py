@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from pdml.files import atomic
 
 _HEADER = 128  # bytes of an .npy file
+_IN_USE = 24 * 3600  # seconds after its last use in which a folder is never deleted
 
 
 class TensorCache:
@@ -28,21 +30,22 @@ class TensorCache:
         sizes = {folder: _size(folder) for folder in folders}
         self.room = min(limit - sum(sizes.values()), shutil.disk_usage(root).free / 2)
         """The bytes that may still be written. The cache takes at most half of the free disk."""
-        self.others = [(folder, size) for folder, size in sizes.items() if folder != self.folder]
-        """The other folders and their sizes, least recently used first."""
+        idle = [folder for folder in folders if time.time() - folder.stat().st_mtime > _IN_USE]
+        self.idle = [(folder, sizes[folder]) for folder in idle]
+        """The folders that may be deleted, with their sizes, least recently used first."""
 
     def read(self, key: str) -> Tensor | None:
-        """The tensor, mapped into memory. None if its file is missing or was cut short."""
+        """The tensor, or None if its file is missing or was cut short."""
         try:
-            return torch.from_numpy(np.load(self.folder / f"{key}.npy", mmap_mode="c"))
+            return torch.tensor(np.load(self.folder / f"{key}.npy", mmap_mode="r"))
         except (EOFError, FileNotFoundError, ValueError):
             return None
 
     def write(self, key: str, tensor: Tensor) -> None:
-        """Keep the tensor if there is room, or if deleting other folders makes room."""
+        """Keep the tensor if there is room, or if deleting idle folders makes room."""
         size = (tensor.nbytes + _HEADER) * self.writers
-        while self.room < size and self.others:
-            folder, freed = self.others.pop(0)
+        while self.room < size and self.idle:
+            folder, freed = self.idle.pop(0)
             shutil.rmtree(folder, ignore_errors=True)
             self.room += freed
         if self.room >= size:

@@ -1,6 +1,7 @@
 """A backbone cut in two: a frozen trunk, whose output never changes, and the top that reads it."""
 
 import copy
+import logging
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from pdml.errors import PdmlError
 from pdml.models.backbone import Backbone, with_class_token
 from pdml.runtime import autocast
+
+log = logging.getLogger(__name__)
 
 
 class Cut:
@@ -36,7 +39,7 @@ class Cut:
         return "empty"
 
 
-class _AtTheEnd(Cut):
+class AtTheEnd(Cut):
     """An empty top: the trunk gives the only level's feature map."""
 
     def trunk(self, images: Tensor) -> Tensor:
@@ -81,11 +84,6 @@ class _AfterStage(Cut):
 class BetweenBlocks(_AfterStage):
     """For a ViT. The trunk gives tokens (B, prefix + patches, C), and the top takes any subset."""
 
-    @property
-    def side(self) -> int:
-        """How many patches lie along a side of the image."""
-        return self.backbone.preprocessing.size // self.backbone.vit.patch_embed.patch_size[0]
-
     def trunk(self, images: Tensor) -> Tensor:
         [tokens] = self.backbone.vit.forward_intermediates(
             self.backbone.standardised(images),
@@ -106,6 +104,9 @@ class BetweenBlocks(_AfterStage):
                 maps.append(self._as_map(hidden))
         return maps
 
+    def patch_count(self, hidden: Tensor) -> int:
+        return hidden.shape[1] - self.backbone.vit.num_prefix_tokens
+
     def keep_patches(self, hidden: Tensor, patches: Tensor) -> Tensor:
         """The prefix tokens, and each image's patches with the numbers (B, n)."""
         prefix, tokens = hidden.tensor_split([self.backbone.vit.num_prefix_tokens], dim=1)
@@ -119,9 +120,8 @@ class BetweenBlocks(_AfterStage):
         if pooling == "native":
             return vit.forward_head(tokens)[:, :, None, None]
         prefix, patches = tokens.tensor_split([vit.num_prefix_tokens], dim=1)
-        patches = patches.mT.unflatten(
-            2, (self.side if patches.shape[1] == self.side**2 else 1, -1)
-        )
+        height, width = vit.patch_embed.dynamic_feat_size((self.backbone.preprocessing.size,) * 2)
+        patches = patches.mT.unflatten(2, (height if patches.shape[1] == height * width else 1, -1))
         return with_class_token(patches, prefix) if pooling == "token_avg" else patches
 
 
@@ -131,12 +131,17 @@ def cut_backbone(backbone: Backbone) -> Cut:
     A network whose stages do not follow one from another, such as HRNet, has an empty trunk.
     """
     if backbone.architecture.frozen_stages is None and len(backbone.levels) == 1:
-        return _AtTheEnd(backbone)
+        return AtTheEnd(backbone)
     stage = min(frozen_count(backbone) - 1, backbone.levels[0])
     if stage < 0:
         return Cut(backbone)
     cut = (BetweenBlocks if backbone.vit else _AfterStage)(backbone, stage)
-    return cut if _gives_the_backbones_features(cut) else Cut(backbone)
+    if _gives_the_backbones_features(cut):
+        return cut
+    log.info(
+        "%s cannot be cut between its stages, so it is run whole", backbone.architecture.backbone
+    )
+    return Cut(backbone)
 
 
 def frozen_count(backbone: Backbone) -> int:

@@ -1,5 +1,6 @@
 """Finding and building pretrained networks: timm's, the Hugging Face Hub's, and GoogLeNet."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,7 +117,11 @@ def _timm_config(name: str, hub: HubConfig | None) -> Any:
 def _from_timm(
     name: str, hub: HubConfig | None, maps: Sequence[int], size: int, weights: Path | bool
 ) -> tuple[nn.Module, list[str]]:
-    options: dict[str, Any] = {**hub.arguments, "pretrained_cfg": hub.pretrained_cfg} if hub else {}
+    options: dict[str, Any] = {}
+    if hub is not None:  # its arguments are for the network, and may not steer timm's factory
+        reserved = inspect.signature(timm.create_model).parameters
+        options = {key: value for key, value in hub.arguments.items() if key not in reserved}
+        options["pretrained_cfg"] = hub.pretrained_cfg
     options |= {"features_only": True, "out_indices": tuple(maps)} if maps else {"num_classes": 0}
     if _timm_config(name, hub).fixed_input_size:
         options["img_size"] = size

@@ -18,7 +18,7 @@ from pdml.data.views import View, view_of
 from pdml.errors import PdmlError
 from pdml.files import digest
 from pdml.models.cache import TensorCache
-from pdml.models.cut import Cut
+from pdml.models.cut import AtTheEnd, Cut
 from pdml.runtime import Runtime, autocast, full_precision
 
 _CODE = ["data/images.py", "data/transforms.py", "data/views.py", "models/backbone.py"]
@@ -29,12 +29,12 @@ T = TypeVar("T")
 class Trunk:
     """Gives the trunk's output for rows of a manifest, as `cut.top` takes it.
 
-    It is rounded to float16 whether or not it is kept, so the size of the cache changes no result.
+    It is rounded to float16 whether or not it is kept, so a model trains alike without the cache.
 
     Args:
         cache: the folder that outlives a run. All trunks share its `trunk/`.
         cache_gb: the most that they may keep. With 0 the trunk is run every time. None is
-            0 on CUDA and 20 elsewhere.
+            20, but 0 on CUDA unless the trunk is the whole backbone.
         dtype: the precision in which the backbone computes.
     """
 
@@ -49,7 +49,7 @@ class Trunk:
         self.cut, self.runtime, self.dtype = cut, runtime, dtype
         self.is_empty = not cut.trunk_state()
         if cache_gb is None:
-            cache_gb = 0 if runtime.device.type == "cuda" else 20
+            cache_gb = 0 if runtime.device.type == "cuda" and not isinstance(cut, AtTheEnd) else 20
         self.cache = None
         if cache_gb and not self.is_empty:
             name = _fingerprint(cut, dtype)

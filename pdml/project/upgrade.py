@@ -49,6 +49,7 @@ def upgrade(folder: Path) -> Iterator[str]:
             with atomic(folder / name) as partial:
                 partial.write_text(texts[name], "utf-8")
         yield f"Rewrote {', '.join(changed)}. The old ones, with any edits, are in {kept.name}."
+        yield "The next `dvc repro` trains again, and replaces data/model."
 
 
 def _current_texts(folder: Path) -> dict[str, str]:

@@ -22,7 +22,7 @@ def trainable_weights(network: Network) -> dict[str, Tensor]:
 
 
 def blends(network: Network, start: dict[str, Tensor], shares: Sequence[float]) -> Iterator[float]:
-    """Yield 1, and then each share, with the network set that far from `start` to what it was."""
+    """Yield 1 and then each share, with the weights set to start + share · (trained − start)."""
     yield 1
     trained = trainable_weights(network) if shares else {}
     for share in shares:

@@ -79,7 +79,7 @@ class Objective(nn.Module):
         """Each process draws for the whole batch, so that their number changes nothing."""
         if not self.patch_drop or not isinstance(self.cut, BetweenBlocks):
             return hidden
-        patches = self.cut.side**2
+        patches = self.cut.patch_count(hidden)
         draws = torch.rand(len(hidden) * self.runtime.processes, patches, device=hidden.device)
         count = math.ceil((1 - self.patch_drop) * patches)
         return self.cut.keep_patches(hidden, self.runtime.own_part(draws).topk(count).indices)

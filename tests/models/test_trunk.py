@@ -82,7 +82,7 @@ def test_an_interrupted_pass_keeps_what_it_had_and_a_torn_file_is_made_again(
     torch.testing.assert_close(output, expected, rtol=1e-3, atol=1e-5)
 
 
-def test_a_full_cache_gives_up_the_folder_that_was_used_longest_ago(tmp_path):
+def test_a_full_cache_gives_up_idle_folders_oldest_first(tmp_path):
     tensor, limit = torch.ones(436, dtype=torch.float16), 2500  # two files of 1,000 bytes fit
     for time, name in [(2, "recent"), (1, "old")]:
         TensorCache(tmp_path, name, limit).write("key", tensor)
@@ -91,6 +91,9 @@ def test_a_full_cache_gives_up_the_folder_that_was_used_longest_ago(tmp_path):
     cache.write("key", tensor)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "recent"]
     assert torch.equal(cache.read("key"), tensor)
+    for name in ("newer", "newest"):  # these find only one idle folder between them
+        TensorCache(tmp_path, name, limit).write("key", tensor)
+    assert sorted(path.parent.name for path in tmp_path.rglob("*.npy")) == ["new", "newer"]
     assert np.load(tmp_path / "new/key.npy").dtype == np.float16
 
 

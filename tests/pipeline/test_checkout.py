@@ -96,6 +96,8 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
     stored = Embeddings.load(finished / "data/embeddings/test.safetensors")
     torch.testing.assert_close(items.tensors(), stored.tensors(), rtol=5e-3, atol=1e-3)
     nearest = model.distance(stored, stored).fill_diagonal_(torch.inf).argmin(1)
+    served = model.distance(items, items).fill_diagonal_(torch.inf).argmin(1)
+    assert (served != nearest).sum() <= 1  # the pipeline rounds the trunk's output to 16 bits
     right = test["label"].to_numpy()[nearest] == test["label"]
     assert metrics["recall@1"] == pytest.approx(right.mean(), abs=1e-6)
 
