@@ -1,10 +1,11 @@
 """`photos` against timm with pytorch-metric-learning's ProxyAnchor, on the same images.
 
 The peer trains the same backbone whole, at the same size, precision and batch, with the same flips
-and schedule. Its images are decoded beforehand, off its clock.
+and schedule. Its images are decoded beforehand, off its clock. Both score in training's precision.
 """
 
 import math
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -25,9 +26,11 @@ from pdml.data.manifest import rows_of
 from pdml.data.sampler import epoch_batches
 from pdml.data.sources import list_custom
 from pdml.data.split import make_manifest
-from pdml.models.inference import embed
+from pdml.models.cut import cut_backbone
+from pdml.models.inference import embed_rows
 from pdml.models.metric import Metric
 from pdml.models.pretrained import preprocessing_for
+from pdml.models.trunk import Trunk
 from pdml.params import Params
 from pdml.retrieval.metrics import for_cosine
 from pdml.retrieval.scores import Task, class_numbers, mean_scores, query_scores
@@ -52,9 +55,11 @@ def peer(data: Path) -> str:
         start = time.process_time()
         network, _ = fit(manifest, params, Runtime(), folder, folder / "progress")
         own_time = time.process_time() - start
-    test = rows_of(manifest, "test")
-    items = embed(network, Pixels.of(test, network.preprocessing), Runtime())
+        test, dtype = rows_of(manifest, "test"), Runtime().dtype(params.train.precision)
+        trunk = Trunk(cut_backbone(network.backbone), Runtime(), folder, 0, dtype)
+        items = embed_rows(network, trunk, test)
     own = mean_scores(query_scores(network.graph.metric(), items, Task.of(test)))
+    print(f"ours: {own} in {own_time:.0f} CPU-s; now the peer", file=sys.stderr, flush=True)
 
     rival, validation = _Peer(params, rows_of(manifest, "train")), rows_of(manifest, "validation")
     tuning = {rate: rival.train(rate, own_time / 2).scores(validation)["map@r"] for rate in RATES}
