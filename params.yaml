@@ -7,6 +7,7 @@ dataset:
   seed: 0  # draws and splits the data
   test_share: 0.2  # of the classes, where the data has no split of its own
   validation_share: 0.125  # of the other classes; 0 draws none, and then the last epoch is kept
+  burst_seconds: 5  # a class's photographs this close by their EXIF are one sequence; 0 is off
   skip_unreadable: false  # true passes over broken images and counts them
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
@@ -15,21 +16,21 @@ toybirds:
   images: 10  # of each species
 
 model:
-  backbone: vit_small_patch14_reg4_dinov2.lvd142m # a timm name, hf-hub:owner/model or googlenet
+  backbone: vit_small_patch14_reg4_dinov2.lvd142m  # a timm name, hf-hub:owner/model or googlenet
   weights: null  # a local file of backbone weights, in place of the download
   image_size: 196
   test_crop: null  # null shows the model the whole image; 0.875 is the papers' centre crop
   embedding_size: 384
   levels: 3  # 3 is AVSL; 1 uses the last of the stages alone
   stages: [-5, -3, -1]
-  pooling: token_avg # token_avg (a ViT's class token and mean patch) | avg | avg_max | native
+  pooling: token_avg  # token_avg (a ViT's class token and mean patch) | avg | avg_max | native
   patch_weights: [1, 1, 0.25]
-  edges: 128 # AVSL's k: the lower nodes that can stand in for a node
+  edges: 128  # AVSL's k: the lower nodes that can stand in for a node
   edge_momentum: 0.5
   reliabilities: [0.6, 0.6]
   reliability_choices: [1, 0.8, 0.6, 0.35]
   whitening: 1  # 0 to 1: how far the first projection evens out variation within classes
-  final_whitening: 0    # the same, for the trained embeddings; 0 leaves them as they are
+  final_whitening: 0  # the same, for the trained embeddings; 0 leaves them as they are
   ridge: 0.1  # added to each variance before whitening, as a share of the mean variance
   kappa: 600  # the typical first concentration of an image
   learned_kappa: true  # false leaves kappa the plain norm, as in the papers
@@ -37,7 +38,7 @@ model:
 loss:
   distance: el_nivmf  # el_nivmf | el_vmf | b_vmf | kl_vmf | nivmf | l2 | cos | none
   base: proxy_anchor  # proxy_anchor | margin | multi_similarity
-  omega: 0.1 # total = the distance's NCA loss + omega x the base loss; with none, the base alone
+  omega: 0.1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy
   logit_scale: 8  # the first temperature makes logits rise this much per unit of cosine
@@ -57,13 +58,13 @@ loss:
     epsilon: 0.1
 
 augment:
-  crop_scale: 1    # the least share of an image that a random crop keeps; 1 does not crop
+  crop_scale: 1  # the least share of an image that a random crop keeps; 1 does not crop
   flip: true
   patch_drop: 0.6  # the share of a ViT's patches that a training step leaves out
 
 train:
   epochs: 3
-  min_steps: 0    # short epochs are lengthened to reach this many steps in all
+  min_steps: 0  # short epochs are lengthened to reach this many steps in all
   batch_size: 32  # over all processes together
   balanced_batches: false  # always on for margin and multi_similarity, which need pairs
   images_per_class: 4  # in a balanced batch
@@ -75,13 +76,13 @@ train:
   decay: 0.1  # step multiplies the rates by this after each epoch in milestones
   ramp: 0.1  # the share of the steps over which the rates rise from 0
   warmup_epochs: 0  # with the backbone frozen
-  frozen_stages: -4 # the backbone's first stages never train; -4 is all but the last four
+  frozen_stages: -4  # the backbone's first stages never train; -4 is all but the last four
   layer_decay: 1  # each stage's rate, as a share of the next one's
   blend_choices: [0.65, 0.35]
   freeze_batchnorm: true
   precision: auto  # auto | fp32 | bf16 | fp16, for the backbone
   lr:
-    backbone: 0.00015 # 0 freezes it
+    backbone: 0.00015  # 0 freezes it
     projection: 0.0001
     proxies: 0.001
     concentration: 0.005
@@ -107,7 +108,7 @@ check:  # for `pdml check`
   tolerance: 0.02  # how far recall@1, map@r and the metrics above may drop against a revision
 
 hardware:  # a change here reruns nothing
-  device: auto  # auto (CUDA, else MPS, else CPU) | cpu
+  device: auto  # auto (CUDA, else MPS, else CPU) | cpu | cuda | mps
   workers: null  # image loaders a process; null is none on a CPU and up to 8 otherwise
   cache_gb: null  # for the output of the frozen stages; null is 20, or on CUDA mostly 0
   processes: 1  # on each machine, one a GPU

@@ -7,15 +7,18 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import data, kappa, peer, search, training
+from pdml.core.files import read_json
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="all, if none is given")
     parser.add_argument("--model", type=Path, default=Path("data/model"), help="to search with")
     parser.add_argument(
-        "--images", type=Path, default=Path("data/source/images"), help="to search, or to train on"
+        "--images", type=Path, help="to search, or to train on; else the pipeline's"
     )
     options = parser.parse_args()
+    if options.images is None and (root := Path("data/root.json")).exists():
+        options.images = Path(read_json(root))
     searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
     benchmarks = {
         "loss": training.loss,

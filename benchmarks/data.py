@@ -9,8 +9,9 @@ from PIL import Image
 
 import pdml
 from benchmarks.measure import peak_gb, seconds
-from pdml.data.folders import list_folder
-from pdml.data.split import make_manifest
+from pdml.sources.folders import list_folders
+from pdml.sources.walk import find_images
+from pdml.splitting.split import make_manifest
 
 
 def metrics() -> str:
@@ -38,6 +39,9 @@ def _split_seconds(count: int) -> float:
             Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
         return seconds(
             lambda: make_manifest(
-                list_folder(Path(folder)), seed=0, test_share=0.2, validation_share=0.125
+                list_folders(find_images(Path(folder))),
+                seed=0,
+                test_share=0.2,
+                validation_share=0.125,
             )
         )

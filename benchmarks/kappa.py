@@ -8,8 +8,9 @@ import torch
 from PIL import Image, ImageEnhance, ImageFilter
 
 import pdml
-from pdml.data.images import read_image
-from pdml.data.manifest import boxes, read_table, rows_of
+from pdml.core.files import read_json
+from pdml.images.manifest import boxes, read_table, rows_of, with_root
+from pdml.images.reading import read_image
 from pdml.models.embeddings import Embeddings
 
 IMAGES, SIDE = 60, 224
@@ -18,9 +19,9 @@ IMAGES, SIDE = 60, 224
 def kappa(folder: Path) -> str:
     """For the model in a project's `data/model`, and the test images of that project."""
     model, rng = pdml.load(folder), np.random.default_rng(0)
-    test = rows_of(read_table(folder.parent / "manifest.csv"), "test").sample(
-        IMAGES, random_state=0
-    )
+    test = rows_of(read_table(folder.parent / "manifest.csv"), "test")
+    test = with_root(test, Path(read_json(folder.parent / "root.json")))
+    test = test.sample(IMAGES, random_state=0)
     images = [
         read_image(*each).resize((SIDE, SIDE))
         for each in zip(test["path"], boxes(test), strict=True)

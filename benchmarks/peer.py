@@ -21,21 +21,21 @@ from pytorch_metric_learning.losses import ProxyAnchorLoss
 from torch import Tensor, nn
 
 from benchmarks.measure import preset_params
-from pdml.data.loading import Pixels
-from pdml.data.manifest import rows_of
-from pdml.data.sampler import epoch_batches
-from pdml.data.sources import list_custom
-from pdml.data.split import make_manifest
+from pdml.core.runtime import Runtime, autocast
+from pdml.evaluation.metrics import for_cosine
+from pdml.images.loading import Pixels
+from pdml.images.manifest import rows_of
 from pdml.models.cut import cut_backbone
 from pdml.models.inference import embed_rows
 from pdml.models.metric import Metric
 from pdml.models.pretrained import preprocessing_for
 from pdml.models.trunk import Trunk
 from pdml.params import Params
-from pdml.retrieval.metrics import for_cosine
 from pdml.retrieval.scores import Task, class_numbers, mean_scores, query_scores
-from pdml.runtime import Runtime, autocast
+from pdml.sources.custom import list_custom
+from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit
+from pdml.training.sampler import epoch_batches
 from pdml.training.trainer import Trainer
 
 RATES = (3e-6, 1e-5, 3e-5)

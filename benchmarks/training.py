@@ -6,6 +6,7 @@ from pytorch_metric_learning.losses import ProxyAnchorLoss
 from torch import Tensor, nn
 
 from benchmarks.measure import median_seconds, peak_gb, preset_params
+from pdml.core.runtime import Runtime
 from pdml.losses.probabilistic import ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.losses.rectified import rectified_loss
@@ -14,7 +15,6 @@ from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph
 from pdml.models.network import Network
 from pdml.models.pretrained import preprocessing_for
-from pdml.runtime import Runtime
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer
 

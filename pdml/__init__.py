@@ -7,20 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pdml.core.errors import PdmlError as PdmlError
     from pdml.distributions.vmf import VonMisesFisher as VonMisesFisher
-    from pdml.errors import PdmlError as PdmlError
+    from pdml.evaluation.metrics import retrieval_metrics as retrieval_metrics
     from pdml.losses.probabilistic import ProbabilisticProxyLoss as ProbabilisticProxyLoss
-    from pdml.retrieval.metrics import retrieval_metrics as retrieval_metrics
     from pdml.serving.gallery import load_gallery as load_gallery
     from pdml.serving.model import load as load
 
 _HOMES = {
-    "PdmlError": "errors",
+    "PdmlError": "core.errors",
     "ProbabilisticProxyLoss": "losses.probabilistic",
     "VonMisesFisher": "distributions.vmf",
     "load": "serving.model",
     "load_gallery": "serving.gallery",
-    "retrieval_metrics": "retrieval.metrics",
+    "retrieval_metrics": "evaluation.metrics",
 }
 __all__ = list(_HOMES)
 

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from pdml.console import plain_errors
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 
 app = typer.Typer(
     help="Image retrieval that says how sure it is and why two images match.",
@@ -32,7 +32,6 @@ def main() -> None:
 def preset(name: Annotated[str | None, Argument()] = None, data: Data = None) -> None:
     """Write a recipe into params.yaml. With no name, list the recipes."""
     from pdml.project.presets import preset_values, presets, set_params
-    from pdml.project.watch import keep_out_of_git
 
     if name is None and data is not None:
         raise PdmlError("--data needs the name of a preset, such as photos")
@@ -41,8 +40,6 @@ def preset(name: Annotated[str | None, Argument()] = None, data: Data = None) ->
             print(f"{each:19}{recipe['about']}")
         return
     set_params(Path("params.yaml"), preset_values(name, data))
-    if data is not None:
-        keep_out_of_git(data.resolve(), Path.cwd())
     recipe = presets()[name]
     print(f"params.yaml now holds {name}: {recipe['about']}.")
     if "published" in recipe:

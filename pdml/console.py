@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 
 
 @contextmanager

@@ -1,32 +1,38 @@
-"""Draw, fetch or find the images, and list them."""
+"""Draw, fetch or find the images, and hash all the inputs that DVC cannot see.
+
+This stage always runs. When it writes the same bytes again, DVC skips the others.
+"""
 
 from pathlib import Path
 
 import pdml
-from pdml.data.benchmarks import list_benchmark
-from pdml.data.manifest import write_table
-from pdml.data.sources import list_custom
-from pdml.data.toybirds import draw_toybirds
-from pdml.files import write_json
-from pdml.project.watch import keep_out_of_git, link, place_to_watch
+from pdml.core.errors import PdmlError
+from pdml.core.files import package_digest, write_json
+from pdml.images.manifest import without_root, write_table
+from pdml.sources.benchmarks import list_benchmark
+from pdml.sources.custom import list_custom
+from pdml.sources.hashes import file_digests
+from pdml.toybirds import toybirds_in
 from stages import paths
 from stages.harness import stage
 
 with stage("download") as run:
-    dataset, toybirds, weights = run.params.dataset, run.params.toybirds, run.params.model.weights
-    source = Path(dataset.path)
-    keep_out_of_git(source, Path.cwd())
-    paths.SOURCE.mkdir(parents=True, exist_ok=True)
+    dataset, toybirds = run.params.dataset, run.params.toybirds
+    source = paths.PROJECT / dataset.path
     if dataset.name == "toybirds":
-        listing = draw_toybirds(paths.SOURCE, toybirds.species, toybirds.images, dataset.seed)
-    elif dataset.name == "custom":
-        listing = list_custom(source, paths.SOURCE)
+        listing = toybirds_in(paths.CACHE, toybirds.species, toybirds.images, dataset.seed)
+    elif dataset.name != "custom":
+        listing = list_benchmark(dataset.name, source if dataset.path_is_set else None, paths.CACHE)
+    elif paths.PROJECT.resolve().is_relative_to(source.resolve()):
+        raise PdmlError(
+            "dataset.path holds the project itself, whose figures would pass for a class. Put the "
+            "classes in a folder of their own, and set dataset.path to that."
+        )
     else:
-        on_disk = source if dataset.path_is_set else None
-        listing = list_benchmark(dataset.name, on_disk, paths.CACHE.resolve() / "benchmarks")
+        listing = list_custom(source, paths.CACHE)
+    root, listing = without_root(listing.assign(sha256=file_digests(listing["path"], paths.CACHE)))
+    write_json(paths.ROOT, str(root))
     write_table(listing, paths.LISTING)
-    # DVC cannot restore the links. This uncached record of them makes it rerun the stage instead.
-    write_json(paths.SOURCE / "links.json", [dataset.name, dataset.path, weights])
-    link(paths.LINKS / "images", place_to_watch(listing["path"].tolist()))
-    link(paths.LINKS / "weights", Path(weights) if weights else None)
-    link(paths.LINKS / "pdml", Path(pdml.__file__).parent)
+    write_json(paths.WEIGHTS, run.weights_digest())
+    for package in Path(pdml.__file__).parent.glob("*/__init__.py"):
+        write_json(paths.CODE / package.parent.name, package_digest(package.parent.name))

@@ -2,17 +2,17 @@
 
 from dataclasses import asdict
 
-from pdml.data.manifest import read_table, rows_of
-from pdml.data.shrink import with_small_copies
+from pdml.confidence.calibration import calibrate, calibration_rows
+from pdml.core.runtime import Runtime, launch
+from pdml.images.manifest import rows_of
+from pdml.images.shrink import with_small_copies
 from pdml.models.backbone import Backbone
 from pdml.models.cut import cut_backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed_rows, pooled_features, untrained_backbone
 from pdml.models.storage import load_network, save_network
 from pdml.models.trunk import Trunk
-from pdml.retrieval.confidence import calibrate, calibration_rows
 from pdml.retrieval.scores import Task
-from pdml.runtime import Runtime, launch
 from stages import paths
 from stages.harness import stage
 
@@ -23,10 +23,8 @@ def main() -> None:
         if launch("stages.embed", hardware.processes):
             return
         runtime = Runtime.start(hardware.device, hardware.workers)
-        manifest, (network, description) = (
-            read_table(paths.MANIFEST),
-            load_network(paths.CHECKPOINT),
-        )
+        manifest = run.images()
+        network, description = load_network(paths.CHECKPOINT)
         test, side = rows_of(manifest, "test"), 2 * network.preprocessing.size
         held_out = with_small_copies(calibration_rows(manifest), side, paths.CACHE / "images")
 
@@ -38,7 +36,7 @@ def main() -> None:
         as_in_training = trunk_of(backbone, description["params"]["train"]["precision"])
         known = embed_rows(network, as_in_training, held_out) if len(held_out) else None
         items = embed_rows(network, trunk_of(backbone), test)
-        pretrained = untrained_backbone(network, params.model.weights)
+        pretrained = untrained_backbone(network, run.weights)
         untrained = pooled_features(trunk_of(pretrained), test)
         if not runtime.is_first:
             return

@@ -1,13 +1,13 @@
 """Score retrieval and confidence on the test set."""
 
-from pdml.data.manifest import read_table, rows_of, write_table
+from pdml.confidence.calibration import Calibration
+from pdml.core.files import read_json, write_json
+from pdml.core.runtime import Runtime
 from pdml.evaluation.evaluate import evaluate
 from pdml.evaluation.spreadsheet import write_spreadsheet
-from pdml.files import read_json, write_json
+from pdml.images.manifest import read_table, rows_of, write_table
 from pdml.models.embeddings import Embeddings
 from pdml.models.storage import load_network
-from pdml.retrieval.confidence import Calibration
-from pdml.runtime import Runtime
 from stages import paths
 from stages.harness import stage
 

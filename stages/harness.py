@@ -8,11 +8,15 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from pdml.console import plain_errors
-from pdml.errors import PdmlError
-from pdml.files import digest, file_digest
+from pdml.core.errors import PdmlError
+from pdml.core.files import digest, file_digest, package_digest, read_json
+from pdml.images.manifest import read_table, with_root
 from pdml.params import Params, load_params, read_yaml
-from stages import STARTED
+from pdml.sources.hashes import file_digests
+from stages import STARTED, paths
 
 
 class Stage:
@@ -22,19 +26,48 @@ class Stage:
         self.name = name
         self.definition = read_yaml(Path("dvc.yaml"))["stages"][name]
         self.params = load_params(Path("params.yaml"))
+        weights = self.params.model.weights
+        self.weights = weights and str(paths.PROJECT / weights)
+        """The file that model.weights names, as this process can open it."""
+        self._images = pd.DataFrame(columns=["path", "sha256"])
+
+    def images(self, table: Path = paths.MANIFEST) -> pd.DataFrame:
+        """A table of images, with paths that can be opened."""
+        self._images = with_root(read_table(table), self.root())
+        self.require_unedited()
+        return self._images
+
+    def root(self) -> Path:
+        if not paths.ROOT.exists():
+            raise PdmlError("the images have not been found yet: run `dvc repro download`")
+        return Path(read_json(paths.ROOT))
+
+    def weights_digest(self) -> str | None:
+        if self.weights and not Path(self.weights).is_file():
+            raise PdmlError(f"model.weights: there is no file {self.weights}")
+        return self.weights and file_digests([self.weights], paths.CACHE)[0]
 
     def fingerprint(self) -> str:
         """A name for all that the stage depends on: its params, its data and its code."""
         return digest(self._values(self.params), [file_digest(path) for path in self._files()])
 
     def require_unedited(self) -> None:
-        """DVC hashes a stage's inputs after it ends, and would record an edit as used."""
-        now = time.time()
-        edited = [str(path) for path in self._files() if STARTED < path.stat().st_mtime <= now]
+        """DVC records a stage's inputs after it ends, and would take an edit as used."""
+        if edited := next(self._edited(), None):
+            raise PdmlError(f"{edited} changed while the pipeline ran: run `dvc repro` again")
+
+    def _edited(self) -> Iterator[str]:
         if self._values(load_params(Path("params.yaml"))) != self._values(self.params):
-            edited.append("params.yaml")
-        if edited:
-            raise PdmlError(f"{edited[0]} changed while {self.name} was running: run it again")
+            yield "params.yaml"
+        for path in self._files():
+            if path.parent == paths.CODE and read_json(path) != package_digest(path.name):
+                yield f"pdml/{path.name}"
+            if path == paths.WEIGHTS and read_json(path) != self.weights_digest():
+                yield "model.weights"
+            if STARTED < path.stat().st_mtime <= time.time():
+                yield str(path)
+        hashes = file_digests(self._images["path"], paths.CACHE)
+        yield from self._images["path"][self._images["sha256"] != hashes]
 
     def _values(self, params: Params) -> list[Any]:
         values = params.model_dump()
@@ -43,8 +76,7 @@ class Stage:
         ]
 
     def _files(self) -> Iterator[Path]:
-        for name in self.definition["deps"]:
-            dep = Path(name.replace("${dataset.path}", self.params.dataset.path))
+        for dep in map(Path, self.definition.get("deps", [])):
             for path in sorted(dep.rglob("*")) if dep.is_dir() else [dep]:
                 if path.is_file() and "__pycache__" not in path.parts and path.name != ".DS_Store":
                     yield path

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
-SOURCE = Path("data/source")
+ROOT = Path("data/root.json")
+"""Where the listing's paths start. DVC does not know of it, so moving the images reruns nothing."""
+CODE = Path("data/code")
+WEIGHTS = Path("data/weights.json")
 LISTING = Path("data/listing.csv")
 MANIFEST = Path("data/manifest.csv")
 CHECKPOINT = Path("data/checkpoint")
@@ -24,8 +27,7 @@ ATTRIBUTION = REPORTS / "attribution.json"
 FIGURES = REPORTS / "figures"
 PAGE = REPORTS / "index.html"
 
-LINKS = Path("data/links")
-"""Stable names for inputs whose place dvc.yaml cannot know, so that DVC can watch them."""
-
-CACHE = Path(os.environ.get("DVC_ROOT", ".")) / ".cache"
-"""Outlives a run, and is shared with the experiments that DVC runs in temporary copies."""
+PROJECT = Path(os.environ.get("DVC_ROOT", "."))
+"""Where the params' relative paths start, also when DVC runs an experiment in a temporary copy."""
+CACHE = PROJECT / ".cache"
+"""Outlives a run, and is shared with those experiments."""

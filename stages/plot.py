@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from pdml.data.manifest import read_table, rows_of
+from pdml.core.files import read_json
 from pdml.explain.attribute import load_triplets
-from pdml.files import read_json
+from pdml.images.manifest import rows_of
 from pdml.report.figures import write_figures
 from pdml.report.page import write_page
 from pdml.report.results import Results
@@ -18,7 +18,7 @@ with stage("plot") as run:
         history=pd.read_csv(paths.HISTORY),
         metrics=read_json(paths.METRICS),
         facts=read_json(paths.EVALUATION),
-        test=rows_of(read_table(paths.MANIFEST), "test"),
+        test=rows_of(run.images(), "test"),
         queries=pd.read_csv(paths.QUERIES, index_col="row"),
         triplets=load_triplets(paths.EXPLANATIONS),
         faithfulness=read_json(paths.ATTRIBUTION),

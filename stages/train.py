@@ -1,9 +1,9 @@
 """Train the network, going on from an interrupted run of the same params, data and code."""
 
-from pdml.data.manifest import read_table, write_table
-from pdml.files import write_json
+from pdml.core.files import write_json
+from pdml.core.runtime import Runtime, launch
+from pdml.images.manifest import write_table
 from pdml.models.storage import save_network
-from pdml.runtime import Runtime, launch
 from pdml.training.fit import fit
 from pdml.training.validation import validation_metrics
 from stages import paths
@@ -17,7 +17,9 @@ def main() -> None:
             return
         runtime = Runtime.start(hardware.device, hardware.workers)
         progress = paths.CACHE / "progress" / f"{run.fingerprint()}.pt"
-        network, history = fit(read_table(paths.MANIFEST), params, runtime, paths.CACHE, progress)
+        model = params.model.model_copy(update={"weights": run.weights})
+        located = params.model_copy(update={"model": model})
+        network, history = fit(run.images(), located, runtime, paths.CACHE, progress)
         if not runtime.is_first:
             return
         recipe = params.model_dump(

@@ -8,11 +8,10 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from pdml.data.manifest import rows_of
-from pdml.data.sources import list_custom
-from pdml.data.split import make_manifest
+from pdml.core.files import digest
+from pdml.core.runtime import Runtime
 from pdml.evaluation.evaluate import ablations
-from pdml.files import digest
+from pdml.images.manifest import rows_of
 from pdml.models.cut import cut_backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed_rows
@@ -21,7 +20,8 @@ from pdml.models.trunk import Trunk
 from pdml.params import Params, parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 from pdml.retrieval.scores import Task, mean_scores, query_scores
-from pdml.runtime import Runtime
+from pdml.sources.custom import list_custom
+from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit
 from studies.table import EDGES, Table
 
@@ -73,7 +73,7 @@ class Runner:
         """As the pipeline splits it. Data with no split trains on the first half of its classes."""
         if self.source is None:
             raise UnfinishedError
-        listing = list_custom(self.source, self.cache / "studies" / self.name)
+        listing = list_custom(self.source, self.cache)
         if "split" not in listing:
             first = listing["label"].rank(method="dense") <= listing["label"].nunique() / 2
             listing["split"] = first.map({True: "train", False: "test"})

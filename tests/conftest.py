@@ -3,8 +3,8 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from pdml.data.split import make_manifest
-from pdml.data.toybirds import draw_toybirds
+from pdml.splitting.split import make_manifest
+from pdml.toybirds import draw_toybirds
 from tests.support import RESNET, TINY, VIT, params_with
 
 

@@ -9,9 +9,9 @@ from matplotlib.patches import Circle
 from PIL import Image
 from torch import Tensor
 
+from pdml.core.files import atomic
 from pdml.distributions.nivmf import log_mean_density
 from pdml.distributions.vmf import VonMisesFisher
-from pdml.files import atomic
 from pdml.losses.distances import DISTANCES
 from pdml.report.style import BLUE, GREY, INK, MUTED, ORANGE, literal, restrain, titled
 

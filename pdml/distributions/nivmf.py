@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from pdml.core.linalg import inner
 from pdml.distributions.bessel import log_normalizer, precise
-from pdml.linalg import inner
 
 _CPU_BLOCK = 2048  # proxies at a time, to stay in the cache
 

@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pdml.data.manifest import boxes
+from pdml.confidence.calibration import NEIGHBOURS, Calibration
+from pdml.core.files import digest
+from pdml.evaluation.metrics import auroc, cluster_nmi, for_cosine
 from pdml.evaluation.statistics import calibration_error, recall_interval
-from pdml.files import digest
+from pdml.images.manifest import boxes
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
-from pdml.retrieval.confidence import NEIGHBOURS, Calibration
-from pdml.retrieval.metrics import auroc, cluster_nmi, for_cosine
 from pdml.retrieval.scores import Task, mean_scores, query_scores, scored_search
 from pdml.retrieval.search import Neighbours
 

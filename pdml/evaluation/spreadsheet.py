@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pdml.files import atomic
+from pdml.core.files import atomic
 
 
 def write_spreadsheet(table: pd.DataFrame, path: Path) -> None:

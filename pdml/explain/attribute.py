@@ -9,16 +9,16 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from pdml.data.loading import Pixels
-from pdml.data.toybirds import differing_regions
+from pdml.core.files import atomic
 from pdml.explain import faithfulness
 from pdml.explain.explanation import Explanation, Node, Pair
 from pdml.explain.view import View
-from pdml.files import atomic
+from pdml.images.loading import Pixels
 from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 from pdml.retrieval.scores import Task
 from pdml.retrieval.search import search
+from pdml.toybirds import differing_regions
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from scipy import stats
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from pdml.data.transforms import Preprocessing
 from pdml.explain.explanation import Pair
+from pdml.images.transforms import Preprocessing
 
 GRID = 8
 SHARES = (0, 0.125, 0.25, 0.375, 0.5)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from pdml.core.runtime import full_precision
 from pdml.models.network import Network, Projection
-from pdml.runtime import full_precision
 
 
 class View:

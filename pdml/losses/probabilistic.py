@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from pdml.core.errors import PdmlError
+from pdml.core.linalg import unit
 from pdml.distributions.bessel import mean_cosine, precise
-from pdml.errors import PdmlError
-from pdml.linalg import unit
 from pdml.losses.distances import DISTANCES
 from pdml.losses.proxy_anchor import ProxyAnchor
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pdml.linalg import inner
+from pdml.core.linalg import inner
 
 
 @dataclass(frozen=True)

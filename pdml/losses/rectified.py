@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pdml.linalg import inner, unit
+from pdml.core.linalg import inner, unit
 from pdml.losses.pairs import Margin
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.models.embeddings import Embeddings

@@ -9,8 +9,8 @@ from timm.layers import PatchEmbed
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from pdml.data.transforms import Preprocessing
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
+from pdml.images.transforms import Preprocessing
 from pdml.models.architecture import Architecture
 from pdml.models.pretrained import build_net, stage_numbers
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdml.files import atomic
+from pdml.core.files import atomic
 
 _HEADER = 128  # bytes of an .npy file
 _IN_USE = 24 * 3600  # seconds after its last use in which a folder is never deleted

@@ -6,9 +6,9 @@ import logging
 import torch
 from torch import Tensor, nn
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
+from pdml.core.runtime import autocast
 from pdml.models.backbone import Backbone, with_class_token
-from pdml.runtime import autocast
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pdml.files import atomic
+from pdml.core.files import atomic
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pdml.data.loading import Pixels, load_batches
+from pdml.core.runtime import Runtime, full_precision
+from pdml.images.loading import Pixels, load_batches
 from pdml.models.backbone import Backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 from pdml.models.trunk import Trunk
-from pdml.runtime import Runtime, full_precision
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from pdml.linalg import unit
+from pdml.core.linalg import unit
 from pdml.models.embeddings import Embeddings
 
 _SHARPNESS = 10  # inside the sigmoid; from the authors' code, not their paper

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, max_pool2d
 
-from pdml.data.transforms import Preprocessing
-from pdml.linalg import inner
+from pdml.core.linalg import inner
+from pdml.images.transforms import Preprocessing
 from pdml.models.architecture import Architecture, Pooling
 from pdml.models.backbone import Backbone
 from pdml.models.embeddings import Embeddings

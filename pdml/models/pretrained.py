@@ -11,8 +11,8 @@ import torchvision
 from torch import nn
 from torchvision.models.feature_extraction import create_feature_extractor
 
-from pdml.data.transforms import Preprocessing
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError, is_full_disk
+from pdml.images.transforms import Preprocessing
 
 _GOOGLENET_STAGES = ["conv1", "conv3", "inception3b", "inception4e", "inception5b"]
 _HUB = "hf-hub:"
@@ -78,6 +78,8 @@ def build_net(
         raise
     except Exception as error:  # the hubs, timm and the weight readers each have their own
         cause = _cause(error)
+        if is_full_disk(error):
+            raise PdmlError(f"the disk is too full for the weights of {name} ({cause})") from None
     try:
         build(False)  # blame the weights only if the network can be built without them
     except Exception:

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from pdml.data.transforms import Preprocessing
-from pdml.errors import PdmlError
-from pdml.files import atomic, digest, file_digest, read_json, write_json
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic, digest, file_digest, read_json, write_json
+from pdml.images.transforms import Preprocessing
 from pdml.models.architecture import Architecture
 from pdml.models.network import Network
 
@@ -60,7 +60,7 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
                 weights=False,
             )
         network.load_state_dict(load_file(folder / WEIGHTS))
-    except PdmlError:
+    except (PdmlError, PermissionError):
         raise
     except (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]

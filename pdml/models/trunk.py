@@ -12,17 +12,15 @@ import timm
 import torch
 from torch import Tensor
 
-from pdml.data.loading import Pixels, load_batches
-from pdml.data.manifest import boxes
-from pdml.data.views import View, view_of
-from pdml.errors import PdmlError
-from pdml.files import digest
+from pdml.core.errors import PdmlError
+from pdml.core.files import digest, package_digest
+from pdml.core.runtime import Runtime, autocast, full_precision
+from pdml.images.loading import Pixels, load_batches
+from pdml.images.manifest import boxes
+from pdml.images.views import View, view_of
 from pdml.models.cache import TensorCache
 from pdml.models.cut import AtTheEnd, Cut
-from pdml.runtime import Runtime, autocast, full_precision
 
-_CODE = ["data/images.py", "data/transforms.py", "data/views.py", "models/backbone.py"]
-_CODE += ["models/cut.py"]
 T = TypeVar("T")
 
 
@@ -117,9 +115,9 @@ def _fingerprint(cut: Cut, dtype: torch.dtype) -> str:
     hasher = hashlib.sha256()
     for tensor in cut.trunk_state():
         hasher.update(tensor.detach().cpu().numpy().tobytes())
-    for module in _CODE:
-        hasher.update((Path(__file__).parents[1] / module).read_bytes())
+    for module in ("backbone.py", "cut.py"):
+        hasher.update(Path(__file__).with_name(module).read_bytes())
     architecture, preprocessing = cut.backbone.architecture, cut.backbone.preprocessing
     hub = architecture.hub and asdict(architecture.hub)
     described = architecture.backbone, hub, cut.describe(), asdict(preprocessing), timm.__version__
-    return digest(hasher.hexdigest(), str(dtype), *described)
+    return digest(hasher.hexdigest(), package_digest("images"), str(dtype), *described)

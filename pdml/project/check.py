@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,8 @@ from typing import Any
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
-from pdml.data.manifest import read_table
-from pdml.errors import PdmlError
-from pdml.files import file_digest, read_json
+from pdml.core.errors import PdmlError
+from pdml.core.files import read_json
 from pdml.params import load_params
 
 METRICS, FACTS = "reports/metrics.json", "reports/evaluation.json"
@@ -56,22 +56,14 @@ def _read(name: str, revision: str | None = None) -> dict[str, Any]:
 
 
 def _stale_stages() -> list[str]:
+    """Hash the inputs as the first stage does, and ask DVC about the stages that follow."""
+    hashing = [sys.executable, "-m", "stages.download"]
+    if (done := subprocess.run(hashing, capture_output=True, text=True, check=False)).returncode:
+        cause = done.stderr.strip().rpartition("error: ")[2]
+        raise PdmlError(f"cannot tell whether the metrics are fresh: {cause}")
     try:
         with Repo() as repo:
             changes = repo.status(targets=["evaluate"], with_deps=True)
     except DvcException as error:
         raise PdmlError(f"DVC cannot tell whether the metrics are fresh: {error}") from error
-    images = "data/links/images"
-    # A link to dvc.lock always differs (see `place_to_watch`), so the images must speak for it.
-    if Path(images).resolve().name == "dvc.lock" and _images_match_manifest():
-        always = [{"changed deps": {images: "modified"}}]
-        changes = {stage: change for stage, change in changes.items() if change != always}
-    return list(changes)
-
-
-def _images_match_manifest() -> bool:
-    try:
-        manifest = read_table(Path("data/manifest.csv"))
-        return [file_digest(Path(path)) for path in manifest["path"]] == list(manifest["sha256"])
-    except OSError:
-        return False
+    return [stage for stage in changes if stage != "download"]

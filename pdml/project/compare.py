@@ -6,7 +6,7 @@ import pandas as pd
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 from pdml.project.check import FACTS, METRICS, VALIDATION
 
 _HEADLINE = ("validation_map@r", "validation_recall@1", "recall@1", "map@r")

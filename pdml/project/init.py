@@ -4,10 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 from pdml.project.presets import preset_values, set_params
 from pdml.project.template import template_files
-from pdml.project.watch import keep_out_of_git
 
 
 def init(folder: Path, data: Path | None = None, preset: str | None = None) -> None:
@@ -19,18 +18,14 @@ def init(folder: Path, data: Path | None = None, preset: str | None = None) -> N
         )
     if not shutil.which("git"):
         raise PdmlError("DVC's experiments need git: install it")
-    values = preset_values(preset or ("quickstart" if data is None else "photos"), data)
+    values = preset_values(preset or ("quickstart" if data is None else "photos"), data, folder)
 
     for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
     set_params(folder / "params.yaml", values)
-    is_new = not (folder / ".git").exists()
-    if is_new:
+    if not (folder / ".git").exists():
         _git(folder, "init")
-    if data is not None:
-        keep_out_of_git(data.resolve(), folder.resolve())
-    if is_new:
         _git(folder, "add", *texts)
         known = not _git(folder, "var", "GIT_COMMITTER_IDENT", check=False).returncode
         author = [] if known else ["-c", "user.name=pdml", "-c", "user.email="]

@@ -7,8 +7,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from pdml.errors import PdmlError
-from pdml.files import atomic
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic
 from pdml.params import parse_params, read_yaml
 
 _OF_THE_DATA = ("dataset.", "check.")
@@ -18,7 +18,7 @@ def presets() -> dict[str, dict[str, Any]]:
     return YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
 
 
-def preset_values(name: str, data: Path | None = None) -> dict[str, Any]:
+def preset_values(name: str, data: Path | None = None, project: Path = Path()) -> dict[str, Any]:
     """A value for every key that any preset sets, so that one leaves nothing of another behind."""
     recipes = presets()
     if name not in recipes:
@@ -31,8 +31,7 @@ def preset_values(name: str, data: Path | None = None) -> dict[str, Any]:
     if data is not None:
         if not data.exists():
             raise PdmlError(f"{data} does not exist")
-        # Absolute, since queued experiments run in a copy of the project.
-        values["dataset.path"] = str(data.resolve())
+        values["dataset.path"] = portable(data, project)
         if values["dataset.name"] == "toybirds":
             values["dataset.name"] = "custom"
     elif "dataset.name" not in recipe:
@@ -40,6 +39,13 @@ def preset_values(name: str, data: Path | None = None) -> dict[str, Any]:
     if values["dataset.name"] != "toybirds":
         values["check.floors"] = {"recall@1": 0}  # a floor holds for one data set
     return values
+
+
+def portable(path: Path, project: Path) -> str:
+    """Relative if it lies in the project, with which it moves and is copied; else absolute."""
+    named = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
+    is_inside = named.is_relative_to(project.resolve())
+    return str(named.relative_to(project.resolve()) if is_inside else path.resolve())
 
 
 def overlay(document: Any, values: dict[str, Any]) -> Any:

@@ -1,6 +1,5 @@
 """The files that make a project, as the installed package has them."""
 
-import re
 from pathlib import Path
 
 _FILES = ["dvc.yaml", "params.yaml", ".dvcignore", ".gitattributes", ".gitignore"]
@@ -13,11 +12,4 @@ def template_files() -> dict[str, str]:
     root = packaged if packaged.is_dir() else Path(__file__).parents[2]  # or a source checkout
     names = [*_FILES, *(f"stages/{stage.name}" for stage in sorted(root.glob("stages/*.py")))]
     texts = {name: (root / name).read_text("utf-8") for name in names}
-    return texts | {"dvc.yaml": _for_installed_library(texts["dvc.yaml"])}
-
-
-def _for_installed_library(pipeline: str) -> str:
-    """Reach the library's modules through the link that the first stage makes."""
-    first, marker, rest = pipeline.partition("\n  split:")
-    first = re.sub(r" +- pdml/.*\n", "", first)
-    return first + marker + rest.replace("- pdml/", "- data/links/pdml/")
+    return texts | {".gitignore": texts[".gitignore"].partition("\n# The library itself.")[0]}

@@ -5,16 +5,18 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
-from pdml.errors import PdmlError
-from pdml.files import atomic
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic
 from pdml.params import read_yaml
-from pdml.project.presets import set_params
+from pdml.project.presets import portable, set_params
 from pdml.project.template import template_files
 
 ADDED_PARAMS = {
+    "dataset.burst_seconds": 5,
     "model.patch_weights": [1, 1, 0.25],
     "model.reliability_choices": [],
     "model.learned_kappa": False,
@@ -24,7 +26,10 @@ ADDED_PARAMS = {
     "train.blend_choices": [],
     "hardware.cache_gb": None,
 }
-"""The keys that 0.1.0 lacks, with the values at which a project means what it meant."""
+"""The keys that 0.1.0 lacks, with the values at which a project trains as it did."""
+
+_LAST_IGNORED = "!/docs/figures/*.png"
+"""The last line of 0.1.0's .gitignore, which listed what to leave out."""
 
 
 def upgrade(folder: Path) -> Iterator[str]:
@@ -37,9 +42,14 @@ def upgrade(folder: Path) -> Iterator[str]:
     changed = [name for name, text in texts.items() if _text(folder / name) != text]
 
     document = read_yaml(params)
-    if added := {key: value for key, value in ADDED_PARAMS.items() if not _has(document, key)}:
-        set_params(params, added)
+    added = {key: value for key, value in ADDED_PARAMS.items() if _value(document, key) is ...}
+    moved = dict(_paths_in_project(document, folder))
+    if added or moved:
+        set_params(params, added | moved)
+    if added:
         yield f"params.yaml has the new keys {', '.join(added)}."
+    for key, path in moved.items():
+        yield f"{key} is now {path}, so that it moves with the project."
     if changed:
         kept = Path(tempfile.mkdtemp(prefix="before-upgrade-", dir=folder))
         for name in changed:
@@ -56,20 +66,40 @@ def _current_texts(folder: Path) -> dict[str, str]:
     """The stages, with dvc.yaml and .gitignore keeping what the user has added to them."""
     template = template_files()
     texts = {name: text for name, text in template.items() if name.startswith("stages/")}
-    ignored = _text(folder / ".gitignore").splitlines()
-    ignored += [line for line in template[".gitignore"].splitlines() if line not in ignored]
+    ignored = _with_own_lines(template[".gitignore"], _text(folder / ".gitignore"))
     yaml, old, pipeline = YAML(), read_yaml(folder / "dvc.yaml"), io.StringIO()
     yaml.indent(sequence=4, offset=2)
     yaml.width = 4096
     old["stages"].update(yaml.load(template["dvc.yaml"])["stages"])
     yaml.dump(old, pipeline)
-    return texts | {".gitignore": "\n".join(ignored) + "\n", "dvc.yaml": pipeline.getvalue()}
+    return texts | {".gitignore": ignored, "dvc.yaml": pipeline.getvalue()}
+
+
+def _with_own_lines(new: str, old: str) -> str:
+    """The new .gitignore, with what the user appended to the old one or allowed in it."""
+    lines = old.splitlines()
+    if "*" in lines:
+        return old
+    end = lines.index(_LAST_IGNORED) if _LAST_IGNORED in lines else len(lines)
+    own = [line for line in lines[:end] if line.startswith("!")] + lines[end + 1 :]
+    return new + "".join(f"{line}\n" for line in own if line not in new.splitlines())
+
+
+def _paths_in_project(document: Any, folder: Path) -> Iterator[tuple[str, str]]:
+    """The params that name a file in the project by its absolute path, with the relative one."""
+    for key in ("dataset.path", "model.weights"):
+        path = _value(document, key)
+        if isinstance(path, str) and Path(path).is_absolute():
+            relative = portable(Path(path), folder)
+            if not Path(relative).is_absolute():
+                yield key, relative
 
 
 def _text(path: Path) -> str:
     return path.read_text("utf-8") if path.exists() else ""
 
 
-def _has(document: dict, key: str) -> bool:
+def _value(document: Any, key: str) -> Any:
+    """The value of a dotted key, or `...` if it has none."""
     section, name = key.split(".")
-    return name in document.get(section, {})
+    return document.get(section, {}).get(name, ...)

@@ -10,8 +10,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from pdml.core.files import atomic
 from pdml.evaluation.evaluate import class_table
-from pdml.files import atomic
 from pdml.report.figures import example_names
 from pdml.report.results import Results, percent
 

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from pdml.data.images import read_image
-from pdml.data.manifest import boxes
 from pdml.explain.attribute import Triplet
+from pdml.images.manifest import boxes
+from pdml.images.reading import read_image
 from pdml.report.sheet import one_line
 
 

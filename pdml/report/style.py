@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from pdml.errors import PdmlError
-from pdml.files import atomic
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic
 
 INK, MUTED, FAINT = "#1f2933", "#616e7c", "#e4e7eb"
 BLUE, ORANGE, GREY = "#1f6fb2", "#dd7a12", "#9aa5b1"

@@ -1,1 +1,1 @@
-"""Exact nearest neighbours, how good they are, and how far to trust them."""
+"""Exact nearest neighbours, and how good they are."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 from pdml.retrieval.search import Neighbours, search, search_blocks

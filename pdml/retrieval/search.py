@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from pdml.data.images import read_image
-from pdml.errors import PdmlError
+from pdml.confidence.calibration import NEIGHBOURS
+from pdml.core.errors import PdmlError
 from pdml.explain.explanation import Explanation
+from pdml.images.reading import read_image
 from pdml.report.matches import Row, Tile, matches_figure
 from pdml.report.style import save_figure
-from pdml.retrieval.confidence import NEIGHBOURS
 from pdml.serving.gallery import Gallery
 from pdml.serving.model import Model
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from pdml.errors import PdmlError
-from pdml.files import atomic
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic
 from pdml.models.network import Network
 
 

@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from pdml.errors import PdmlError
-from pdml.files import atomic
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic
 from pdml.models.embeddings import Embeddings
 from pdml.models.storage import DESCRIPTION, WEIGHTS
 from pdml.serving.model import Model, load

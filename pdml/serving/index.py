@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from pdml.data.images import find_images
-from pdml.data.loading import Pixels
-from pdml.data.manifest import boxes
-from pdml.data.tables import list_csv
-from pdml.data.verify import verify_images
-from pdml.errors import PdmlError
-from pdml.files import digest, file_digest
+from pdml.core.errors import PdmlError
+from pdml.core.files import digest, file_digest
+from pdml.images.loading import Pixels
+from pdml.images.manifest import boxes
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
 from pdml.serving.gallery import Gallery, load_gallery, save_gallery
 from pdml.serving.model import Model
+from pdml.sources.tables import list_csv
+from pdml.sources.walk import find_images
+from pdml.splitting.verify import verify_images
 
 log = logging.getLogger(__name__)
 

@@ -6,18 +6,18 @@ from typing import Any
 
 from torch import Tensor
 
-from pdml.data.images import read_image
-from pdml.data.loading import Pixels, Source
-from pdml.errors import PdmlError
+from pdml.confidence.calibration import NEIGHBOURS, Calibration
+from pdml.core.errors import PdmlError
+from pdml.core.files import digest
+from pdml.core.runtime import Runtime
 from pdml.explain.explanation import Explanation, Pair
 from pdml.explain.view import View
-from pdml.files import digest
+from pdml.images.loading import Pixels
+from pdml.images.reading import Source, as_sources, read_image
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
 from pdml.models.storage import load_network
-from pdml.retrieval.confidence import NEIGHBOURS, Calibration
 from pdml.retrieval.search import Neighbours, all_distances, search
-from pdml.runtime import Runtime
 
 
 def load(folder: str | Path, device: str = "auto") -> "Model":
@@ -26,7 +26,7 @@ def load(folder: str | Path, device: str = "auto") -> "Model":
 
 
 class Model:
-    """Images are paths or PIL images. Results are tensors on the CPU."""
+    """Images are paths, bytes, open files, PIL images or arrays. Results are tensors on the CPU."""
 
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         network, description = load_network(folder)
@@ -39,7 +39,7 @@ class Model:
 
     def embed(self, images: Source | Iterable[Source]) -> Embeddings:
         """Embed n images: `.vectors` (n, M) at unit length, and `.kappa` (n,)."""
-        sources = [images] if isinstance(images, Source) else list(images)
+        sources = as_sources(images)
         if not sources:
             raise PdmlError("there are no images to embed")
         pixels = Pixels(sources, [None] * len(sources), self.network.preprocessing)

@@ -13,21 +13,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pdml.data.manifest import rows_of
-from pdml.data.shrink import with_small_copies
-from pdml.files import atomic
+from pdml.core.files import atomic
+from pdml.core.runtime import Runtime
+from pdml.images.manifest import rows_of
+from pdml.images.shrink import with_small_copies
 from pdml.models.architecture import Architecture
 from pdml.models.network import Network
 from pdml.models.pretrained import hub_config, preprocessing_for
 from pdml.models.trunk import Trunk
-from pdml.params import Params
 from pdml.retrieval.scores import Task, class_numbers
-from pdml.runtime import Runtime
 from pdml.training.blending import blends, trainable_weights
 from pdml.training.initialise import initialise
 from pdml.training.inputs import TrainingImages
 from pdml.training.kappa import fit_kappa, kappa_sample, margin_scores
 from pdml.training.objective import Objective
+from pdml.training.recipe import Recipe
 from pdml.training.trainer import Trainer
 from pdml.training.validation import validate
 from pdml.training.whitening import rewhiten
@@ -35,7 +35,7 @@ from pdml.training.whitening import rewhiten
 log = logging.getLogger(__name__)
 
 
-def pretrained_network(params: Params) -> Network:
+def pretrained_network(params: Recipe) -> Network:
     model, train, hub = params.model, params.train, hub_config(params.model.backbone)
     architecture = Architecture(
         model.backbone,
@@ -54,7 +54,7 @@ def pretrained_network(params: Params) -> Network:
 
 
 def fit(
-    manifest: pd.DataFrame, params: Params, runtime: Runtime, cache: Path, progress: Path
+    manifest: pd.DataFrame, params: Recipe, runtime: Runtime, cache: Path, progress: Path
 ) -> tuple[Network, pd.DataFrame]:
     """Train, and give the network with a row of history for each epoch; 0 is the untrained state.
 

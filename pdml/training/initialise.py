@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pdml.params import Model
 from pdml.training.inputs import TrainingImages
 from pdml.training.objective import Objective
+from pdml.training.recipe import Model
 from pdml.training.whitening import first_projection, token_balance, typical_norm
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from pdml.data.loading import Pixels, load_batches
-from pdml.data.transforms import Augmentation
-from pdml.data.views import View
+from pdml.images.loading import Pixels, load_batches
+from pdml.images.transforms import Augmentation
+from pdml.images.views import View
 from pdml.models.trunk import Trunk
-from pdml.params import Augment
+from pdml.training.recipe import Augment
 
 
 @dataclass(frozen=True)

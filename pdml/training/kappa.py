@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pdml.data.views import View
+from pdml.images.views import View
 from pdml.models.kappa import LearnedKappa
 from pdml.models.network import Network
 from pdml.models.trunk import Trunk

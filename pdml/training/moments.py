@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pdml.core.runtime import Runtime
 from pdml.distributions.bessel import precise
 from pdml.models.network import Network
-from pdml.runtime import Runtime
 
 
 class Statistics(NamedTuple):

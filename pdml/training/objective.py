@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from pdml.core.runtime import Runtime
 from pdml.losses.pairs import Margin, MultiSimilarity
 from pdml.losses.probabilistic import BaseLoss, ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
@@ -15,9 +16,8 @@ from pdml.models.cut import BetweenBlocks, cut_backbone
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import cam_correlations, spread
 from pdml.models.network import Network
-from pdml.params import Params
-from pdml.runtime import Runtime
 from pdml.training.moments import Moments
+from pdml.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Objective(nn.Module):
     """From the trunk's output for this process's images, and all labels, to the batch's loss."""
 
-    def __init__(self, network: Network, classes: int, params: Params, runtime: Runtime) -> None:
+    def __init__(self, network: Network, classes: int, params: Recipe, runtime: Runtime) -> None:
         super().__init__()
         loss, model = params.loss, params.model
         self.network, self.classes, self.runtime = network, classes, runtime
@@ -93,7 +93,7 @@ class Objective(nn.Module):
         return self.runtime.gather(torch.stack(list(map(spread, cams[1:])), dim=1))
 
 
-def _base_loss(params: Params) -> BaseLoss:
+def _base_loss(params: Recipe) -> BaseLoss:
     loss = params.loss
     if loss.base == "margin":
         return Margin(**loss.margin.model_dump())

@@ -10,8 +10,8 @@ from timm.optim import param_groups_layer_decay
 from torch import Tensor
 
 from pdml.models.backbone import Backbone
-from pdml.params import Train
 from pdml.training.objective import Objective
+from pdml.training.recipe import Train
 
 
 def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer:

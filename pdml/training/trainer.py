@@ -9,14 +9,14 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pdml.data.sampler import epoch_batches, epoch_length
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 from pdml.models.cut import freeze
-from pdml.params import Params
 from pdml.training.inputs import TrainingImages
 from pdml.training.moments import Moments
 from pdml.training.objective import Objective
 from pdml.training.optimiser import build_optimiser, rate_factor
+from pdml.training.recipe import Recipe
+from pdml.training.sampler import epoch_batches, epoch_length
 
 _CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the device
 
@@ -24,7 +24,7 @@ _CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for th
 class Trainer:
     """An epoch depends only on the seed, its number and `state_dict`, so a resumed run is exact."""
 
-    def __init__(self, objective: Objective, params: Params) -> None:
+    def __init__(self, objective: Objective, params: Recipe) -> None:
         self.params, self.runtime = params, objective.runtime
         train, device, backbone = params.train, self.runtime.device, objective.network.backbone
         if self.runtime.processes > 1 and device.type == "cuda" and not train.freeze_batchnorm:

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from pdml import retrieval_metrics
-from pdml.data.manifest import rows_of
 from pdml.evaluation.evaluate import evaluate
+from pdml.images.manifest import rows_of
 from tests.support import random_embeddings, random_graph
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from pdml.data.toybirds import differing_regions
 from pdml.explain import faithfulness
 from pdml.explain.explanation import Pair
 from pdml.explain.view import View
+from pdml.toybirds import differing_regions
 from tests.support import PHOTOS, random_network
 
 

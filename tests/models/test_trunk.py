@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from pdml import PdmlError
-from pdml.data.loading import Pixels
+from pdml.core.runtime import Runtime
+from pdml.images.loading import Pixels
 from pdml.models.cache import TensorCache
 from pdml.models.cut import cut_backbone
 from pdml.models.inference import embed, embed_rows, pooled_features, untrained_backbone
 from pdml.models.trunk import Trunk
-from pdml.runtime import Runtime
 from pdml.training.fit import pretrained_network
 from tests.support import CONVOLUTIONAL, PHOTOS, random_network
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pdml
-from pdml.data.manifest import read_table, rows_of
+from pdml.images.manifest import read_table, rows_of
 from pdml.models.embeddings import Embeddings
 from pdml.project.presets import preset_values, set_params
 from tests.pipeline.projects import Project

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pdml.data.toybirds import draw_toybirds
 from pdml.project.presets import set_params
+from pdml.toybirds import draw_toybirds
 from tests.pipeline.projects import Project
 from tests.support import ROOT, TINY
 

@@ -7,7 +7,7 @@ import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from pdml.errors import PdmlError
+from pdml.core.errors import PdmlError
 from pdml.report.charts import risk_coverage_figure
 from pdml.report.explanations import pair_figure
 from pdml.report.figures import figures

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import pdml
+from pdml.confidence.calibration import signals
 from pdml.models.storage import save_network
-from pdml.retrieval.confidence import signals
 from pdml.retrieval.search import Neighbours
 from tests.support import random_network
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from pdml.data.loading import Pixels
-from pdml.data.manifest import read_table, write_table
+from pdml.core.runtime import Runtime, launch
 from pdml.explain.explanation import Pair
 from pdml.explain.view import View
+from pdml.images.loading import Pixels
+from pdml.images.manifest import read_table, write_table
 from pdml.models.inference import embed
 from pdml.params import parse_params
 from pdml.retrieval.search import search
-from pdml.runtime import Runtime, launch
 from pdml.training.fit import fit, pretrained_network
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer

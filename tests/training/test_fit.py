@@ -4,11 +4,11 @@ import torch
 from safetensors.torch import load_file
 
 from pdml import PdmlError
+from pdml.core.runtime import Runtime
 from pdml.losses.distances import DISTANCES
 from pdml.models.cut import BetweenBlocks
 from pdml.models.trunk import Trunk
 from pdml.project.presets import presets
-from pdml.runtime import Runtime
 from pdml.training import fit as fitting
 from pdml.training.fit import fit, pretrained_network
 from pdml.training.objective import Objective

@@ -5,10 +5,10 @@ import torch
 from sklearn.linear_model import Ridge
 from torch.nn.functional import normalize
 
-from pdml.data.loading import Pixels
-from pdml.data.manifest import rows_of
+from pdml.core.runtime import Runtime
+from pdml.images.loading import Pixels
+from pdml.images.manifest import rows_of
 from pdml.retrieval.scores import Task
-from pdml.runtime import Runtime
 from pdml.training.fit import fit
 from pdml.training.kappa import kappa_sample, margin_scores, solve_kappa
 from tests.support import CONVOLUTIONAL

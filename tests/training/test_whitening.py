@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.linalg import fractional_matrix_power
 
+from pdml.core.runtime import Runtime
 from pdml.models.metric import cam_correlations
-from pdml.runtime import Runtime
 from pdml.training.moments import Moments
 from pdml.training.whitening import first_projection, rewhiten, token_balance, whitener
 from tests.support import random_network

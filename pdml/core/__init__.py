@@ -1,0 +1,1 @@
+"""What every other package builds on: errors, files, devices and the types of params."""

@@ -1,0 +1,13 @@
+"""The one error that users are meant to see."""
+
+import errno
+import os
+
+
+class PdmlError(ValueError):
+    """Something the user can put right. The command line prints it without a traceback."""
+
+
+def is_full_disk(error: Exception) -> bool:
+    """By its words, since libraries written in other languages pass on no error number."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))

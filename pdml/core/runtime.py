@@ -1,0 +1,147 @@
+"""The device, the precision and the processes that work together."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from accelerate import PartialState
+from torch import Tensor
+from tqdm import tqdm
+
+from pdml.core.errors import PdmlError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where this process computes, and its place among the others. By default, alone on a CPU."""
+
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    workers: int = 0
+    rank: int = 0
+    processes: int = 1
+
+    @classmethod
+    def alone(cls, device: str = "auto") -> "Runtime":
+        """One process on the named device. `auto` is CUDA, else MPS, else the CPU."""
+        if device == "auto":
+            found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+            device = next((name for name in found if found[name]), "cpu")
+        return cls(torch.empty(0, device=device).device)  # as tensors will name it
+
+    @classmethod
+    def start(cls, device: str, workers: int | None) -> "Runtime":
+        """Like `alone`, but with image loaders, and joined to the processes `launch` started."""
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            on_cpu = device == "cpu" or not torch.cuda.is_available()
+            if not on_cpu and int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
+                raise PdmlError("hardware.processes is more than this machine's GPUs")
+            state = PartialState(cpu=on_cpu)
+            runtime = cls.alone(str(state.device))
+            runtime = replace(runtime, rank=state.process_index, processes=state.num_processes)
+        else:
+            runtime = cls.alone(device)
+        if workers is None:
+            workers = 0 if runtime.device.type == "cpu" else min(8, os.cpu_count() or 1)
+        return replace(runtime, workers=workers)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def dtype(self, precision: str) -> torch.dtype:
+        """The backbone's type in training. `auto` is 16 bits where the hardware computes in it."""
+        if precision != "auto":
+            return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return torch.bfloat16 if native else torch.float16
+        native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if native else torch.float32
+
+    def own_batches(self, count: int, batch_size: int = 32) -> list[np.ndarray]:
+        """This process's run of the rows 0 … count − 1, in batches."""
+        rows = np.array_split(np.arange(count), self.processes)[self.rank]
+        return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+
+    def own_part(self, tensor: Tensor) -> Tensor:
+        """This process's rows of a whole batch."""
+        return tensor.chunk(self.processes)[self.rank]
+
+    def collect(self, items: list[T]) -> list[T]:
+        """Every process's items, in the order of the ranks."""
+        if self.processes == 1:
+            return items
+        lists: list[Any] = [None] * self.processes
+        dist.all_gather_object(lists, items)
+        return [item for each in lists for item in each]
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """Every process's rows, for a loss that each computes in full.
+
+        Only its own rows carry a gradient, multiplied to undo the averaging over the processes.
+        """
+        if self.processes == 1:
+            return tensor
+        own = tensor.detach().contiguous()
+        parts = [torch.empty_like(own) for _ in range(self.processes)]
+        dist.all_gather(parts, own)
+        parts[self.rank] = own + self.processes * (tensor - own)
+        return torch.cat(parts)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over the processes, in place."""
+        if self.processes > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def progress(self, items: Iterable[T], name: str, total: int) -> Iterable[T]:
+        """A progress bar, on the first process, once the work has taken a moment."""
+        return tqdm(items, name, total, leave=False, delay=2, disable=not self.is_first)
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Run the backbone in `dtype`, which may be float32."""
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Compute float32 as float32, not as TF32 or bfloat16, then restore the caller's settings."""
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
+    switches.append(backends.mkldnn.conv)
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
+
+
+def launch(module: str, processes: int, machines: int = 1, address: str = "") -> bool:
+    """Run `python -m module` in several processes. False if this process should do the work.
+
+    Each machine but the first sets the variable PDML_MACHINE to its number.
+    """
+    if processes * machines == 1 or "LOCAL_RANK" in os.environ:
+        return False
+    meeting = ["--standalone", "--local-addr=127.0.0.1"]
+    if machines > 1:
+        host, port = address.split(":")
+        meeting = [f"--master-addr={host}", f"--master-port={port}", f"--nnodes={machines}"]
+        meeting.append(f"--node-rank={os.environ.get('PDML_MACHINE', '0')}")
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    if subprocess.run([*launcher, *meeting, "-m", module], check=False).returncode:
+        raise PdmlError(f"a process of {module} failed; its message is above")
+    return True

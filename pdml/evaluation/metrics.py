@@ -1,0 +1,73 @@
+"""Retrieval metrics for any embeddings."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
+from torch import Tensor
+
+from pdml.core.errors import PdmlError
+from pdml.models.embeddings import Embeddings
+from pdml.models.metric import Metric
+from pdml.retrieval.scores import Task, mean_scores, query_scores
+
+
+def retrieval_metrics(
+    embeddings: Any,
+    labels: Any,
+    ks: Sequence[int] = (1, 2, 4, 8),
+    *,
+    map_at_1000: bool = True,
+    nmi: bool = True,
+) -> dict[str, float | None]:
+    """Let each of n embeddings (n, M) query all the others by cosine.
+
+    Gives `recall@K` for each K, `r_precision`, `map@r`, `map@1000`, `nmi`, and `r_auroc`: how well
+    an embedding's norm tells a right top match from a wrong one. What is switched off or undefined
+    is None. Queries with no match to find are left out, and counted in `unmatched_queries`.
+    """
+    vectors = torch.as_tensor(embeddings).detach().cpu()
+    if vectors.ndim != 2 or len(vectors) != len(labels) or getattr(labels, "ndim", 1) != 1:
+        shape = tuple(vectors.shape)
+        raise PdmlError(f"expected embeddings (n, M) and n labels, not {shape} and {len(labels)}")
+    if not ks or min(ks) < 1:
+        raise PdmlError(f"ks must be numbers from 1 up, not {ks}")
+    items, task = for_cosine(vectors), Task.leave_one_out(labels)
+    scores = query_scores(Metric.euclidean(), items, task, max(ks), map_at_1000)
+    means: dict[str, float | None] = {**mean_scores(scores, ks)}
+    return means | {
+        "map@1000": means.get("map@1000"),
+        "nmi": cluster_nmi(items.vectors, task.labels) if nmi else None,
+        "r_auroc": auroc(scores["rank"] == 1, items.kappa.numpy()[scores.index]),
+        "unmatched_queries": len(items) - len(scores),
+    }
+
+
+def for_cosine(vectors: Tensor) -> Embeddings:
+    """Embeddings whose squared Euclidean distance is 2 − 2 cos.
+
+    A zero vector gets an axis of its own, or it would lie nearer to everything than it should.
+    """
+    lengths = vectors.double().norm(dim=1, keepdim=True)
+    units = torch.cat([(vectors / lengths.clamp_min(1e-300)).float(), lengths == 0], dim=1)
+    return replace(Embeddings.from_vectors(units), kappa=lengths[:, 0].float())
+
+
+def cluster_nmi(vectors: Tensor, labels: Tensor) -> float:
+    """The normalised mutual information of the labels and as many k-means clusters."""
+    count = len(labels.unique())
+    start = "k-means++" if count <= 1000 else "random"  # the better start takes count passes
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        kmeans = KMeans(count, init=start, n_init=1, max_iter=25, random_state=0)
+        clusters = kmeans.fit_predict(vectors.numpy())
+    return float(normalized_mutual_info_score(labels.numpy(), clusters))
+
+
+def auroc(right: Any, signal: Any) -> float | None:
+    """The chance that a right match has a higher signal than a wrong one; None without both."""
+    return float(roc_auc_score(right, signal)) if right.any() and not right.all() else None

@@ -1,0 +1,1 @@
+"""Reading images, and the table that lists them."""

@@ -1,0 +1,64 @@
+"""From a picture to the square of pixels in [0, 1] that the network takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL.Image import Image, Resampling, Transpose
+from torch import Tensor
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional
+
+from pdml.core.errors import PdmlError
+
+MAX_ASPECT = 100
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a model sees an image. The backbone applies `mean` and `std` itself."""
+
+    size: int
+    crop: float | None
+    """The share of the short side that a centre crop keeps. None squeezes in the whole image."""
+    interpolation: str
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+    def __call__(self, image: Image) -> Tensor:
+        if self.crop and max(image.size) > MAX_ASPECT * min(image.size):
+            raise PdmlError(
+                f"{image.width}×{image.height} is too thin for the model's centre crop: the limit "
+                f"is {MAX_ASPECT} to 1. Cut out the part that matters."
+            )
+        sides = [round(self.size / self.crop)] if self.crop else [self.size, self.size]
+        image = functional.resize(image, sides, InterpolationMode(self.interpolation))
+        return _pixels(functional.center_crop(image, [self.size, self.size]))
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """A random crop that keeps at least `crop_scale` of the area, and a random flip.
+
+    torchvision's own draw from a global generator, which threads cannot share repeatably.
+    """
+
+    crop_scale: float
+    flip: bool
+
+    def __call__(self, image: Image, seen: Preprocessing, rng: np.random.Generator) -> Tensor:
+        if self.flip and rng.random() < 0.5:
+            image = image.transpose(Transpose.FLIP_LEFT_RIGHT)
+        whole = np.array(image.size)
+        # A model that sees whole images squeezed is trained on crops of the image's own shape.
+        shape = np.sqrt(whole.prod()) if seen.crop else whole
+        area, stretch = rng.uniform(self.crop_scale, 1), (4 / 3) ** rng.uniform(-1, 1)
+        sides = np.minimum(shape * np.sqrt([area * stretch, area / stretch]), whole)
+        corner = rng.random(2) * (whole - sides)
+        box = (*corner, *np.minimum(corner + sides, whole))
+        return _pixels(image.resize((seen.size,) * 2, Resampling[seen.interpolation.upper()], box))
+
+
+def _pixels(image: Image) -> Tensor:
+    """Divided in numpy, or each loader thread would start a team of torch's threads."""
+    return torch.from_numpy(np.asarray(image, np.float32) / 255).permute(2, 0, 1)

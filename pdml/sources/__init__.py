@@ -1,0 +1,1 @@
+"""Finding a data set's images: in folders, tables, archives and the benchmarks."""

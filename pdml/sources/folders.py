@@ -1,0 +1,117 @@
+"""A listing from folders: one for each class, perhaps inside `train/` and `test/`."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pandas as pd
+
+from pdml.core.errors import PdmlError
+from pdml.images.manifest import SPLIT_NAMES, with_test_set
+
+Parts = tuple[str, ...]
+
+# Query and gallery folders are not a layout of ours, but they must not pass for classes.
+_ROLES = SPLIT_NAMES | {"query": "query", "gallery": "gallery"}
+_KINDS = "set|data|dataset|split|images|imgs|photos"
+_ROLE_NAME = re.compile(rf"(?:.+[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|20\d\d))?")
+
+
+def list_folders(paths: list[Path]) -> pd.DataFrame:
+    """List images by their sorted paths. An image's label is its folder's relative path."""
+    root = common_folder(paths)
+    folders = [tuple(map(_tidy, path.parts[len(root.parts) : -1])) for path in paths]
+    listing = pd.DataFrame({"path": [path.as_posix() for path in paths]})
+    top, labels = {parts[0] for parts in folders if parts}, folders
+    if _are_splits(top):
+        labels = _below_splits(folders)
+    _refuse_loose_images(paths, labels)
+    _refuse_deeper_splits(root, set(labels))
+    _refuse_repeated_classes(root, set(labels))
+    listing["label"] = list(map("/".join, labels))
+    if _are_splits(top):
+        splits = {name: _split_of(root / name) for name in sorted(top)}
+        listing["split"] = with_test_set(pd.Series([splits[parts[0]] for parts in folders]))
+    return listing
+
+
+def common_folder(paths: list[Path]) -> Path:
+    """The deepest folder that holds all of the sorted `paths`, as archives wrap their content."""
+    return next(parent for parent in paths[0].parents if paths[-1].is_relative_to(parent))
+
+
+def role_of(name: str) -> str | None:
+    """The split that a folder's or file's name speaks of, or `query` or `gallery`."""
+    match = _ROLE_NAME.fullmatch(name.strip().lower())
+    return _ROLES[match[1]] if match else None
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip() or name
+
+
+def _are_splits(siblings: set[str]) -> bool:
+    """It takes two, so that one class may be called `train` or `gallery`."""
+    roles = set(map(role_of, siblings)) - {None}
+    return len(roles) > 1 and roles != {"train", "gallery"}
+
+
+def _below_splits(folders: list[Parts]) -> list[Parts]:
+    """Each path without its split's folder, which unpacking often doubles: `train/train/robin`."""
+    kinds = set(folders) - {()}
+    single = {top for top, *rest in kinds if len(rest) < 2 or role_of(rest[0]) != role_of(top)}
+    return [parts[1:] if not parts or parts[0] in single else parts[2:] for parts in folders]
+
+
+def _split_of(folder: Path) -> str:
+    role = role_of(folder.name)
+    if role not in SPLIT_NAMES:
+        raise PdmlError(
+            f"{folder} lies beside split folders but is not train, validation or test. Move it, "
+            "or list the images in a CSV, which can also mark queries and gallery."
+        )
+    return role
+
+
+def _refuse_loose_images(paths: list[Path], labels: list[Parts]) -> None:
+    loose = [path for path, label in zip(paths, labels, strict=True) if not label]
+    if loose:
+        raise PdmlError(
+            f"{len(loose)} image(s) are in no class's folder, such as {loose[0]}. Give each of two "
+            "or more classes a folder, or set dataset.path to a CSV with the columns path,label."
+        )
+
+
+def _refuse_deeper_splits(root: Path, labels: set[Parts]) -> None:
+    """`robin/train` and `robin/test` would otherwise become two classes."""
+    children: dict[Parts, set[str]] = defaultdict(set)
+    for label in sorted(labels):
+        for depth in range(1, len(label)):
+            children[label[:depth]].add(label[depth])
+    for parent, names in children.items():
+        if _are_splits(names):
+            raise PdmlError(
+                f"{'/'.join(parent)} in {root} holds split folders, which would be taken for "
+                "classes. Put train/ and test/ at the top, each with a folder for each class."
+            )
+
+
+def _refuse_repeated_classes(root: Path, labels: set[Parts]) -> None:
+    """`monday/robin` and `tuesday/robin` would be two classes, one trained on and one "unseen".
+
+    One name that recurs among others, such as `unknown`, is let pass.
+    """
+    uses, by_parent = Counter(label[-1] for label in labels), defaultdict(list)
+    for label in sorted(labels):
+        by_parent[label[:-1]].append(label[-1])
+    for names in by_parent.values():
+        repeated = [name for name in names if uses[name] > 1]
+        if len(repeated) >= max(len(names) / 2, min(2, len(names))):
+            same = sorted("/".join(label) for label in labels if label[-1] == repeated[0])
+            raise PdmlError(
+                f"Folders in {root} hold the same class names, such as {same[0]} and {same[1]}. "
+                "If they are splits, call them train, validation and test, with the class folders "
+                "directly inside. If the names mean the same classes, merge the folders. "
+                "Otherwise give the classes names of their own, or list the images in a CSV."
+            )

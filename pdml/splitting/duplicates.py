@@ -1,0 +1,122 @@
+"""Images that say the same thing, and keeping them from raising a score.
+
+Copies are identical images (the same bytes and box), and near-copies of one class. The functions
+here read the column `picture`, a number that copies share.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from pdml.images.manifest import BOX_COLUMNS
+from pdml.splitting.copies import near_copies
+
+_BATCH_STAMP = 3  # classes with one time to the second, which no camera's clock gave
+
+
+def with_pictures(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with `picture`, and `likeness`: the same, but with near-copies of any class."""
+    identical = _firsts(table, "sha256", *table.columns.intersection(BOX_COLUMNS))
+    first_in_class = _firsts(table.assign(identical=identical), "identical", "label")
+    rows = np.unique(first_in_class)
+    sizes = table[["width", "height"]].to_numpy(float)
+    if "x_1" in table:
+        left, top, right, bottom = table[BOX_COLUMNS].to_numpy(float, na_value=np.nan).T
+        sizes = np.fmin(sizes, np.c_[right - left, bottom - top])
+    labels = pd.factorize(table["label"], sort=True)[0]
+    thumbnails = np.stack(table["thumbnail"].iloc[rows].tolist())
+    near = rows[near_copies(thumbnails, sizes[rows], labels[rows])]
+    same = np.c_[np.arange(len(table)), identical]
+    in_class = near[labels[near[:, 0]] == labels[near[:, 1]]]
+    return table.assign(
+        picture=_components(len(table), same, in_class),
+        likeness=_components(len(table), same, near),
+    )
+
+
+def with_bursts(table: pd.DataFrame, seconds: float) -> pd.Series:
+    """The `sequence` column, with a class's photographs joined if their EXIF times are close."""
+    taken = pd.to_datetime(table["taken"].str[:19], format="%Y:%m:%d %H:%M:%S", errors="coerce")
+    files = table.assign(taken=taken).drop_duplicates("sha256")
+    classes = files.groupby("taken")["label"].nunique()
+    taken = taken.mask(taken.isin(classes.index[classes >= _BATCH_STAMP]))
+    # Two boxes on one photograph are two objects, which the user has chosen to list.
+    ordered = table.assign(taken=taken, row=range(len(table))).sort_values(["label", "taken"])
+    before = ordered.shift()
+    is_close = (ordered["taken"] - before["taken"]).dt.total_seconds().le(seconds)
+    is_close &= ordered["label"] == before["label"]
+    burst = (~is_close).cumsum()
+    is_close &= ordered["sha256"].groupby(burst).transform("nunique") > 1
+    links = np.c_[ordered["row"], before["row"]][is_close].astype(int)
+    return _joined(table, links, "burst")
+
+
+def related(table: pd.DataFrame, within: str) -> pd.Series:
+    """A number for each row, shared by rows that copies or sequences link together.
+
+    Only rows that agree in the column `within` are linked.
+    """
+    copies = np.c_[np.arange(len(table)), _firsts(table, within, "picture")]
+    return pd.Series(_components(len(table), copies, _sequence_links(table, within)), table.index)
+
+
+def find_duplicates(table: pd.DataFrame) -> dict[str, list[list[str]]]:
+    """The paths of each group of copies, by what the group spans."""
+
+    def paths(keys: list[str], varying: str | None = None) -> list[list[str]]:
+        rows = table[table.duplicated(keys, keep=False)]
+        if varying:
+            rows = rows[rows.groupby(keys)[varying].transform("nunique") > 1]
+        return rows.groupby(keys)["path"].agg(list).tolist()
+
+    return {
+        "within_split": paths(["picture", "split"]),
+        "across_splits": paths(["picture"], "split"),
+        "different_labels": paths(["likeness"], "label"),
+    }
+
+
+def leaks(table: pd.DataFrame) -> pd.Series:
+    """Held-out queries that copy a training image, and validation rows that copy a test query.
+
+    A catalogue's image may be trained on and also stand in the test gallery.
+    """
+    picture, split = table["picture"], table["split"]
+    is_test_query, is_validation = (split == "test") & table["is_query"], split == "validation"
+    is_trained = picture.isin(picture[split == "train"])
+    is_tested = picture.isin(picture[is_test_query])
+    return (is_test_query & is_trained) | (is_validation & (is_trained | is_tested))
+
+
+def sequences_with_twins(table: pd.DataFrame) -> pd.Series:
+    """The `sequence` column, changed so that copies within a held-out split share one."""
+    rows, firsts = np.arange(len(table)), _firsts(table, "split", "picture")
+    twins = np.c_[rows, firsts][(rows != firsts) & (table["split"] != "train")]
+    return _joined(table, twins, "copies", "split")
+
+
+def _joined(table: pd.DataFrame, links: np.ndarray, name: str, *within: str) -> pd.Series:
+    """`sequence`, with a new name for each group of rows that `links` and their sequences form."""
+    group = pd.Series(_components(len(table), links, _sequence_links(table, *within)), table.index)
+    is_linked = group.isin(group.iloc[links[:, 0]])
+    numbers = group[is_linked].rank(method="dense").astype(int).astype(str)
+    return table["sequence"].mask(is_linked, f"{name}-" + numbers)
+
+
+def _sequence_links(table: pd.DataFrame, *within: str) -> np.ndarray:
+    links = np.c_[np.arange(len(table)), _firsts(table, *within, "sequence")]
+    return links[table["sequence"] != ""]
+
+
+def _firsts(table: pd.DataFrame, *columns: str) -> np.ndarray:
+    """For each row, the position of the first one that agrees with it in the columns."""
+    rows = table[list(columns)].assign(row=np.arange(len(table)))
+    return rows.groupby(list(columns), dropna=False)["row"].transform("first").to_numpy()
+
+
+def _components(count: int, *links: np.ndarray) -> np.ndarray:
+    """A number for each of `count` rows, shared by those that pairs of positions (p, 2) connect."""
+    ends = np.concatenate(links).T
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]

@@ -1,0 +1,123 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pdml.core.errors import PdmlError
+from pdml.images.reading import find_images, read_image
+
+RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)
+
+
+@pytest.fixture
+def sideways(tmp_path):
+    """Stored 40×20 with its left half red. Upright it is 20×40 with its top half red."""
+    image = Image.new("RGB", (40, 20), BLUE)
+    image.paste(RED, (0, 0, 20, 20))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image.save(tmp_path / "sideways.png", exif=exif)
+    return tmp_path / "sideways.png"
+
+
+def test_exif_rotation_is_applied_once_and_before_the_box(sideways):
+    upright = read_image(sideways)
+    assert upright.size == read_image(upright).size == (20, 40)
+    assert read_image(sideways, (0, 20, 10, 40)).getcolors() == [(200, BLUE)]
+
+
+def test_an_image_passed_in_is_left_as_it_was(sideways):
+    with Image.open(sideways) as image:
+        assert read_image(image).size == (20, 40)
+        assert (image.size, image.getexif()[0x0112]) == ((40, 20), 6)
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "name", "expected"),
+    [
+        ("1", 1, "a.png", WHITE),
+        ("L", 90, "a.png", (90, 90, 90)),
+        ("LA", (0, 0), "a.png", WHITE),
+        ("P", RED, "a.gif", RED),
+        ("RGBA", (255, 0, 0, 128), "a.png", (255, 127, 127)),
+        ("CMYK", (0, 255, 255, 0), "a.jpg", RED),
+        ("I;16", 128 * 257, "a.png", (128, 128, 128)),
+        ("I;16", 128 * 257, "a.pgm", (128, 128, 128)),
+        ("F", 0.2, "a.tif", (51, 51, 51)),
+    ],
+)
+def test_modes_look_as_in_a_viewer(tmp_path, mode, colour, name, expected):
+    Image.new(mode, (8, 8), colour).save(tmp_path / name)
+    assert read_image(tmp_path / name).getpixel((3, 3)) == expected
+
+
+def test_a_transparent_palette_entry_is_white(tmp_path):
+    Image.new("P", (4, 4), RED).save(tmp_path / "a.png", transparency=0)
+    assert read_image(tmp_path / "a.png").getpixel((0, 0)) == WHITE
+
+
+def test_a_broken_colour_profile_is_ignored(tmp_path):
+    Image.new("CMYK", (8, 8), (0, 255, 255, 0)).save(tmp_path / "a.jpg", icc_profile=b"junk")
+    assert read_image(tmp_path / "a.jpg").getpixel((0, 0)) == RED
+
+
+def test_a_box_may_overhang_a_little():
+    assert read_image(Image.new("RGB", (100, 50)), (-1, 0, 102, 51)).size == (100, 50)
+
+
+@pytest.mark.parametrize("box", [(10, 10, 10, 20), (30, 0, 20, 10), (0, 0, 50, 100)])
+def test_bad_boxes_are_refused(box):
+    with pytest.raises(PdmlError, match="empty or outside the 100×50 image"):
+        read_image(Image.new("RGB", (100, 50)), box)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("gone.jpg", "no such file"),
+        ("text.jpg", "not an image"),
+        ("half.jpg", "truncated"),
+        ("phone.HEIC", "Convert it to JPEG"),
+    ],
+)
+def test_bad_files_are_named_with_the_cause(tmp_path, name, cause):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "whole.jpg")
+    (tmp_path / "half.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:1500])
+    (tmp_path / "text.jpg").write_text("hello")
+    (tmp_path / "phone.HEIC").touch()
+    with pytest.raises(PdmlError, match=f"{name}: .*{cause}"):
+        read_image(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_500, 60_000])
+def test_the_pixel_limit_is_checked_from_the_header(tmp_path, side):
+    path = tmp_path / "huge.png"
+    Image.new("L", (1, 1)).save(path)
+    data = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    with pytest.raises(PdmlError, match="150 megapixels"):
+        read_image(path)
+
+
+def test_find_images_passes_over_litter_and_keeps_unreadable_photographs(tmp_path):
+    wanted = ["a/1.JPG", "a/2.heic", "b/deep/é.png"]
+    litter = ["a/._1.JPG", "a/.DS_Store", "a/notes.txt", "__MACOSX/a/1.jpg", ".cache/1.jpg"]
+    for name in wanted + litter:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+
+
+def test_find_images_follows_links_without_looping(tmp_path):
+    root, elsewhere = tmp_path / "root", tmp_path / "elsewhere"
+    root.mkdir()
+    elsewhere.mkdir()
+    (elsewhere / "1.jpg").touch()
+    (root / "linked").symlink_to(elsewhere)
+    (elsewhere / "back").symlink_to(root)
+    assert find_images(root) == [root / "linked" / "1.jpg"]
