@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from benchmarks.measure import preset_params
 from pdml.core.runtime import Runtime, autocast
 from pdml.evaluation.metrics import for_cosine
-from pdml.images.loading import Pixels
+from pdml.images.loading import Pixels, as_floats
 from pdml.images.manifest import rows_of
 from pdml.models.cut import cut_backbone
 from pdml.models.inference import embed_rows
@@ -134,6 +134,6 @@ class _Peer:
         return mean_scores(query_scores(Metric.euclidean(), items, Task.of(rows)))
 
     def _standardised(self, rows: pd.DataFrame) -> Tensor:
-        pixels = Pixels.of(rows, self.seen)
+        images = as_floats(Pixels.of(rows, self.seen).read())
         mean, std = (torch.tensor(each)[:, None, None] for each in (self.seen.mean, self.seen.std))
-        return torch.stack([((pixels[row, 0] - mean) / std).half() for row in range(len(pixels))])
+        return torch.stack([((each - mean) / std).half() for each in images])

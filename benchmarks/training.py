@@ -44,7 +44,7 @@ def all_proxies(distance: str) -> str:
     losses = [ProbabilisticProxyLoss(C, M, distance, omega=0.1) for _ in range(3)]
     batch = Embeddings.from_raw(raw, torch.rand(180, 2, M) / 20)
     total = rectified_loss(
-        ProxyAnchor(), graph.metric(), batch, labels, [x.proxies for x in losses]
+        ProxyAnchor(16), graph.metric(), batch, labels, [x.proxies for x in losses]
     )
     sum(
         (x(level, labels) for x, level in zip(losses, raw.unbind(1), strict=True)), total

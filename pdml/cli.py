@@ -21,6 +21,7 @@ app = typer.Typer(
 MODEL = Path("data/model")
 Data = Annotated[Path | None, Option(help="Your images: a folder, an archive or a CSV.")]
 ModelFolder = Annotated[Path, Option(help="The model's folder.")]
+Device = Annotated[str, Option(help="auto (CUDA, else MPS, else the CPU), cpu, cuda or mps.")]
 
 
 def main() -> None:
@@ -112,6 +113,7 @@ def index(
     out: Annotated[Path, Option(help="The gallery's folder.")],
     model: Annotated[Path | None, Option(help=f"[default: the gallery's own, or {MODEL}]")] = None,
     skip_unreadable: Annotated[bool, Option("--skip-unreadable")] = False,
+    device: Device = "auto",
 ) -> None:
     """Embed images into a gallery. Run again, it embeds only what is new or changed."""
     from pdml.serving.gallery import ITEMS
@@ -119,7 +121,7 @@ def index(
     from pdml.serving.model import load
 
     default = out / "model" if (out / ITEMS).exists() else MODEL
-    index(images, out, load(model or default), skip_unreadable)
+    index(images, out, load(model or default, device), skip_unreadable)
 
 
 @app.command()
@@ -130,14 +132,15 @@ def search(
     as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
     out: Annotated[Path | None, Option(help="Draw the matches in this picture too.")] = None,
     model: Annotated[Path | None, Option(help="[default: the gallery's own]")] = None,
+    device: Device = "auto",
 ) -> None:
     """Find each image's nearest matches, with the probability that the first is right."""
     from pdml.serving import answers
     from pdml.serving.gallery import load_gallery
     from pdml.serving.model import load
 
-    stored = load_gallery(gallery)
-    found = answers.find(images, stored, load(model) if model else stored.model, k)
+    stored = load_gallery(gallery, device)
+    found = answers.find(images, stored, load(model, device) if model else stored.model, k)
     print(json.dumps(found, indent=2) if as_json else answers.matches_text(found))
     if out is not None:
         answers.draw_matches(found, out)
@@ -149,6 +152,7 @@ def explain(
     b: Path,
     out: Annotated[Path, Option(help="The figure.")] = Path("explanation.png"),
     model: ModelFolder = MODEL,
+    device: Device = "auto",
 ) -> None:
     """Show why two images are as far apart as they are."""
     from pdml.report.explanations import pair_figure
@@ -157,7 +161,7 @@ def explain(
     from pdml.serving.model import load
 
     refuse_to_overwrite(out, [a, b])
-    explanation = load(model).explain(a, b)
+    explanation = load(model, device).explain(a, b)
     save_figure(pair_figure(explanation, (a.name, b.name)), out)
     print(f"{explanation_text(explanation)}\nThe figure is {out}.")
 

@@ -20,5 +20,9 @@ def plain_errors() -> Iterator[None]:
     except (PdmlError, OSError) as error:
         # A loader process wraps its error in a traceback, which ends with the message.
         sys.exit(f"error: {str(error).rpartition('PdmlError: ')[2].strip()}")
+    except RuntimeError as error:
+        if not str(error).startswith("DataLoader worker"):
+            raise
+        sys.exit("error: an image loader died, probably for lack of memory: lower hardware.workers")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -13,7 +13,7 @@ from stages.harness import stage
 
 with stage("attribute") as run:
     settings = run.params.attribute
-    network = load_network(paths.MODEL)[0].to(Runtime.alone(run.params.hardware.device).device)
+    network = load_network(paths.MODEL)[0].to(Runtime.start(run.params.hardware.device).device)
     attribution = Attribution(network, rows_of(run.images(), "test"))
     items, queries = Embeddings.load(paths.EMBEDDINGS), pd.read_csv(paths.QUERIES, index_col="row")
     save_triplets(attribution.examples(items, queries, settings.examples), paths.EXPLANATIONS)

@@ -26,7 +26,9 @@ def main() -> None:
         manifest = run.images()
         network, description = load_network(paths.CHECKPOINT)
         test, side = rows_of(manifest, "test"), 2 * network.preprocessing.size
-        held_out = with_small_copies(calibration_rows(manifest), side, paths.CACHE / "images")
+        held_out = with_small_copies(
+            calibration_rows(manifest), side, paths.CACHE / "images", runtime
+        )
 
         def trunk_of(backbone: Backbone, precision: str = "fp32") -> Trunk:
             cut = cut_backbone(backbone.to(runtime.device))

@@ -17,7 +17,7 @@ with stage("evaluate") as run:
         rows_of(read_table(paths.MANIFEST), "test"),
         Embeddings.load(paths.EMBEDDINGS),
         Embeddings.load(paths.UNTRAINED).vectors,
-        network.graph.to(Runtime.alone(run.params.hardware.device).device).metric(),
+        network.graph.to(Runtime.start(run.params.hardware.device).device).metric(),
         Calibration.stored_in(description),
         **run.params.evaluate.model_dump(),
     )

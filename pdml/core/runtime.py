@@ -1,23 +1,27 @@
 """The device, the precision and the processes that work together."""
 
+import atexit
+import logging
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from accelerate import PartialState
 from torch import Tensor
 from tqdm import tqdm
 
 from pdml.core.errors import PdmlError
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+_CHOICES = "choose auto, cpu, cuda or mps"
 
 
 @dataclass(frozen=True)
@@ -32,26 +36,47 @@ class Runtime:
     @classmethod
     def alone(cls, device: str = "auto") -> "Runtime":
         """One process on the named device. `auto` is CUDA, else MPS, else the CPU."""
+        found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
         if device == "auto":
-            found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
-            device = next((name for name in found if found[name]), "cpu")
-        return cls(torch.empty(0, device=device).device)  # as tensors will name it
+            device = next(name for name in found if found[name])
+            if device == "cpu" and torch.cuda.device_count():
+                log.warning("torch cannot use this machine's GPU: %s.", _why_no_cuda())
+        kind = str(device).partition(":")[0]
+        if not found.get(kind):
+            why = {"cuda": _why_no_cuda(), "mps": "it needs a Mac with Apple's own processor"}
+            raise PdmlError(f"cannot use the device {device}: {why.get(kind, _CHOICES)}")
+        try:
+            return cls(torch.empty(0, device=device).device)  # as tensors will name it
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise PdmlError(f"cannot use the device {device}: {cause}") from error
 
     @classmethod
-    def start(cls, device: str, workers: int | None) -> "Runtime":
-        """Like `alone`, but with image loaders, and joined to the processes `launch` started."""
+    def start(cls, device: str, workers: int | None = None) -> "Runtime":
+        """A stage's: like `alone`, but with image loaders, and joined to `launch`'s processes."""
+        runtime = cls.alone(device)
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            on_cpu = device == "cpu" or not torch.cuda.is_available()
-            if not on_cpu and int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
-                raise PdmlError("hardware.processes is more than this machine's GPUs")
-            state = PartialState(cpu=on_cpu)
-            runtime = cls.alone(str(state.device))
-            runtime = replace(runtime, rank=state.process_index, processes=state.num_processes)
-        else:
-            runtime = cls.alone(device)
+            runtime = cls._joined(runtime.device.type)
         if workers is None:
             workers = 0 if runtime.device.type == "cpu" else min(8, os.cpu_count() or 1)
+        is_cuda = runtime.device.type == "cuda"
+        card = f" ({torch.cuda.get_device_name(runtime.device)})" if is_cuda else ""
+        log.info("running on %s%s", runtime.device, card)
         return replace(runtime, workers=workers)
+
+    @classmethod
+    def _joined(cls, kind: str) -> "Runtime":
+        if kind == "mps":
+            raise PdmlError("MPS takes one process: lower hardware.processes, or choose the cpu")
+        device = torch.device(kind)
+        if kind == "cuda":
+            if int(os.environ["LOCAL_WORLD_SIZE"]) > torch.cuda.device_count():
+                raise PdmlError("hardware.processes is more than this machine's GPUs")
+            device = torch.device(kind, int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if kind == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)
+        return cls(device, rank=dist.get_rank(), processes=dist.get_world_size())
 
     @property
     def is_first(self) -> bool:
@@ -67,9 +92,12 @@ class Runtime:
         native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return torch.bfloat16 if native else torch.float32
 
+    def own_rows(self, count: int) -> np.ndarray:
+        """This process's run of the rows 0 … count − 1."""
+        return np.array_split(np.arange(count), self.processes)[self.rank]
+
     def own_batches(self, count: int, batch_size: int = 32) -> list[np.ndarray]:
-        """This process's run of the rows 0 … count − 1, in batches."""
-        rows = np.array_split(np.arange(count), self.processes)[self.rank]
+        rows = self.own_rows(count)
         return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
 
     def own_part(self, tensor: Tensor) -> Tensor:
@@ -83,6 +111,10 @@ class Runtime:
         lists: list[Any] = [None] * self.processes
         dist.all_gather_object(lists, items)
         return [item for each in lists for item in each]
+
+    def from_first(self, compute: Callable[[], T]) -> T:
+        """What the first process computes, for all. Machines may round or order differently."""
+        return self.collect([compute()] if self.is_first else [])[0]
 
     def gather(self, tensor: Tensor) -> Tensor:
         """Every process's rows, for a loss that each computes in full.
@@ -108,6 +140,17 @@ class Runtime:
         return tqdm(items, name, total, leave=False, delay=2, disable=not self.is_first)
 
 
+def _why_no_cuda() -> str:
+    if torch.version.cuda is None:
+        return "this build of torch has no CUDA"
+    return f"it needs an NVIDIA GPU, and a driver for CUDA {torch.version.cuda} or later"
+
+
+def fast_layout(device: torch.device) -> torch.memory_format:
+    """Channels last, in which convolutions run faster, but which gives wrong results on MPS."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Run the backbone in `dtype`, which may be float32."""
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
@@ -115,18 +158,27 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Compute float32 as float32, not as TF32 or bfloat16, then restore the caller's settings."""
+    """Compute float32 as float32, whatever TF32, bfloat16 or autocast the caller has switched on.
+
+    It is also a decorator. The caller's settings are restored afterwards.
+    """
     backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
     switches.append(backends.mkldnn.conv)
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "ieee"
-    try:
+    with ExitStack() as stack:
+        for switch in switches:
+            stack.callback(_restore, switch, switch.fp32_precision)
+            switch.fp32_precision = "ieee"
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
         yield
-    finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision
+
+
+def _restore(switch: Any, precision: str) -> None:
+    """A switch that only followed the general setting must go on following it."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision
 
 
 def launch(module: str, processes: int, machines: int = 1, address: str = "") -> bool:

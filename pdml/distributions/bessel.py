@@ -22,6 +22,11 @@ def precise(values: Tensor) -> Tensor:
     return (values.cpu() if values.is_mps else values).double()
 
 
+def rounded(values: Tensor, like: Tensor) -> Tensor:
+    """Undo `precise`. In two steps, since MPS loses the gradient of a change of both at once."""
+    return values.to(like.dtype).to(like.device)
+
+
 def log_normalizer(kappa_squared: Tensor, size: int) -> Tensor:
     """log C_M(κ) = v log κ − (M/2) log 2π − log I_v(κ), from κ², in float64.
 

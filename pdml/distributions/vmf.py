@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributions import Beta, Distribution, constraints, register_kl
 from torch.nn.functional import normalize
 
-from pdml.distributions.bessel import log_normalizer, mean_cosine, precise
+from pdml.distributions.bessel import log_normalizer, mean_cosine, precise, rounded
 
 # Wood's scheme accepts at least 65% of proposals, so all of these fail once in 10^11 draws.
 # A fixed number, unlike a loop, never makes the host wait for the device.
@@ -51,7 +51,7 @@ class VonMisesFisher(Distribution):
     @property
     def mean(self) -> Tensor:
         """E[z] = A_M(κ) μ, which lies inside the sphere."""
-        return mean_cosine(self.concentration, self.size).to(self.loc)[..., None] * self.loc
+        return rounded(mean_cosine(self.concentration, self.size), self.loc)[..., None] * self.loc
 
     @property
     def mode(self) -> Tensor:
@@ -62,13 +62,13 @@ class VonMisesFisher(Distribution):
             self._validate_sample(value)
         kappa = precise(self.concentration)
         cosine = _cosine(self.loc, value)
-        return (log_normalizer(kappa.square(), self.size) + kappa * cosine).to(self.loc)
+        return rounded(log_normalizer(kappa.square(), self.size) + kappa * cosine, self.loc)
 
     def entropy(self) -> Tensor:
         """−log C_M(κ) − κ A_M(κ)."""
         kappa = precise(self.concentration)
         log_c = log_normalizer(kappa.square(), self.size)
-        return (-log_c - kappa * mean_cosine(kappa, self.size)).to(self.loc)
+        return rounded(-log_c - kappa * mean_cosine(kappa, self.size), self.loc)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """z = wμ + √(1 − w²) t, with t uniform on the unit vectors orthogonal to μ.
@@ -82,7 +82,8 @@ class VonMisesFisher(Distribution):
         for _ in range(2):  # a draw that lies near μ is not yet orthogonal after one pass
             tangent = tangent - (tangent * self.loc).sum(-1, keepdim=True) * self.loc
             tangent = normalize(tangent, dim=-1)
-        return along.to(tangent)[..., None] * self.loc + across.to(tangent)[..., None] * tangent
+        along, across = (rounded(part, tangent)[..., None] for part in (along, across))
+        return along * self.loc + across * tangent
 
 
 def _wood(kappa: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -115,4 +116,4 @@ def vmf_divergence(kappa: Tensor, other: Tensor, cosine: Tensor, size: int) -> T
 @register_kl(VonMisesFisher, VonMisesFisher)
 def _kl_divergence(p: VonMisesFisher, q: VonMisesFisher) -> Tensor:
     kappa, other = precise(p.concentration), precise(q.concentration)
-    return vmf_divergence(kappa, other, _cosine(p.loc, q.loc), p.size).to(p.loc)
+    return rounded(vmf_divergence(kappa, other, _cosine(p.loc, q.loc), p.size), p.loc)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
@@ -22,30 +24,54 @@ def retrieval_metrics(
     labels: Any,
     ks: Sequence[int] = (1, 2, 4, 8),
     *,
+    gallery: Any = None,
+    gallery_labels: Any = None,
     map_at_1000: bool = True,
     nmi: bool = True,
 ) -> dict[str, float | None]:
-    """Let each of n embeddings (n, M) query all the others by cosine.
+    """Let each of n embeddings (n, M) query all the others, or a gallery (m, M), by cosine.
 
     Gives `recall@K` for each K, `r_precision`, `map@r`, `map@1000`, `nmi`, and `r_auroc`: how well
     an embedding's norm tells a right top match from a wrong one. What is switched off or undefined
     is None. Queries with no match to find are left out, and counted in `unmatched_queries`.
+    Of what `model.embed` returns, `.vectors` is scored, with `.kappa` as the norm.
     """
-    vectors = torch.as_tensor(embeddings).detach().cpu()
-    if vectors.ndim != 2 or len(vectors) != len(labels) or getattr(labels, "ndim", 1) != 1:
-        shape = tuple(vectors.shape)
-        raise PdmlError(f"expected embeddings (n, M) and n labels, not {shape} and {len(labels)}")
     if not ks or min(ks) < 1:
         raise PdmlError(f"ks must be numbers from 1 up, not {ks}")
-    items, task = for_cosine(vectors), Task.leave_one_out(labels)
+    if (gallery is None) != (gallery_labels is None):
+        raise PdmlError("give gallery and gallery_labels together")
+    items, names = _labelled(embeddings, labels)
+    count, task = len(items), Task.leave_one_out(names)
+    if gallery is not None:
+        others, other_names = _labelled(gallery, gallery_labels)
+        if others.levels.shape[1:] != items.levels.shape[1:]:
+            raise PdmlError("the queries and the gallery have embeddings of different sizes")
+        items = Embeddings.concatenate([items, others])
+        task = Task.leave_one_out(np.concatenate([names, other_names]))
+        task = replace(task, queries=task.queries[:count], gallery=task.gallery[count:])
     scores = query_scores(Metric.euclidean(), items, task, max(ks), map_at_1000)
     means: dict[str, float | None] = {**mean_scores(scores, ks)}
     return means | {
         "map@1000": means.get("map@1000"),
         "nmi": cluster_nmi(items.vectors, task.labels) if nmi else None,
         "r_auroc": auroc(scores["rank"] == 1, items.kappa.numpy()[scores.index]),
-        "unmatched_queries": len(items) - len(scores),
+        "unmatched_queries": count - len(scores),
     }
+
+
+def _labelled(embeddings: Any, labels: Any) -> tuple[Embeddings, np.ndarray]:
+    if isinstance(embeddings, Embeddings):
+        embeddings = embeddings.vectors * embeddings.kappa[:, None]
+    is_tensor = isinstance(embeddings, Tensor)
+    vectors = embeddings.detach().cpu() if is_tensor else torch.tensor(np.array(embeddings))
+    labels = labels.cpu() if isinstance(labels, Tensor) else labels
+    names = np.asarray(labels)
+    if vectors.ndim != 2 or names.shape != vectors.shape[:1]:
+        shapes = f"{tuple(vectors.shape)} and {names.shape}"
+        raise PdmlError(f"expected embeddings (n, M) and n labels, not {shapes}")
+    if (missing := pd.isna(np.asarray(labels, dtype=object))).any():
+        raise PdmlError(f"label {missing.argmax()} is missing (NaN or None): leave such rows out")
+    return for_cosine(vectors), names
 
 
 def for_cosine(vectors: Tensor) -> Embeddings:

@@ -10,10 +10,11 @@ import torch
 from tqdm import tqdm
 
 from pdml.core.files import atomic
+from pdml.core.runtime import full_precision
 from pdml.explain import faithfulness
 from pdml.explain.explanation import Explanation, Node, Pair
 from pdml.explain.view import View
-from pdml.images.loading import Pixels
+from pdml.images.loading import Pixels, as_floats
 from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 from pdml.retrieval.scores import Task
@@ -50,6 +51,7 @@ class Attribution:
         triplets += [self._triplet("mistake", row, items) for row in wrong[:count]]
         return [triplet for triplet in triplets if triplet]
 
+    @full_precision()
     def faithfulness(self, pairs: int, seed: int) -> dict[str, Any]:
         """Test the maps of random pairs of different classes, and note the range of p."""
         rng, labels = np.random.default_rng(seed), self.task.labels.numpy()
@@ -96,7 +98,8 @@ class Attribution:
         return Triplet(kind, (int(row), nearest[0], nearest[1]), match, non_match)
 
     def _pair(self, a: int, b: int) -> Pair:
-        return Pair(self.metric, *(View(self.network, self.pixels[row, 0]) for row in (a, b)))
+        images = as_floats(self.pixels.take([a, b]).read())
+        return Pair(self.metric, *(View(self.network, each) for each in images))
 
 
 def save_triplets(triplets: list[Triplet], path: Path) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from pdml.core.runtime import full_precision
 from pdml.explain.view import View
 from pdml.models.metric import Metric
 
@@ -55,6 +56,7 @@ class Explanation:
 class Pair:
     """The nodes between two views."""
 
+    @full_precision()
     def __init__(self, metric: Metric, a: View, b: View) -> None:
         self.metric, self.views = metric, (a, b)
         self.values = torch.cat([a.embedding.levels, b.embedding.levels])
@@ -75,6 +77,7 @@ class Pair:
         pull = self.weights * (own - other)
         return self.views[side].evidence(pull - (pull * own).sum(1, keepdim=True) * own)
 
+    @full_precision()
     def explain(self) -> Explanation:
         top = len(self.weights) - 1
         reliability, difference = self.reliabilities[top], self.differences[top]

@@ -56,10 +56,10 @@ def pointing(
 ) -> tuple[float, float]:
     """1 if the map peaks on the first of two masks, and that one's share of the second."""
     differing, bird = (
-        preprocessing(Image.fromarray(region).convert("RGB"))[0] > 0.5 for region in regions
+        preprocessing(Image.fromarray(region).convert("L")) > 127 for region in regions
     )
     hit = differing.flatten()[int(difference_map.argmax())]
-    return float(hit), float(differing.sum() / bird.sum().clamp_min(1))
+    return float(hit), float(differing.sum() / max(1, bird.sum()))
 
 
 def summarise_pointing(outcomes: np.ndarray) -> dict:

@@ -15,17 +15,18 @@ from pdml.models.network import Network, Projection
 class View:
     """One image as the network sees it, from its pixels (3, S, S)."""
 
+    @full_precision()
     def __init__(self, network: Network, pixels: Tensor) -> None:
         self.network, self.pixels = network, pixels.to(network.device)
         pooling = network.architecture.pooling
         look = _by_gradients if pooling in ("token_avg", "native") else _by_cams
-        with full_precision():
-            features, self._maps = look(network, self.pixels[None])
-        with torch.no_grad(), full_precision():
+        features, self._maps = look(network, self.pixels[None])
+        with torch.no_grad():
             self.embedding = network.embed(features)
             raw = network.project(network.pool(features))[0]
         self.norms = raw.norm(dim=1, keepdim=True).clamp_min(1e-12)
 
+    @full_precision()
     def evidence(self, coefficients: Tensor) -> Tensor:
         """A map (S, S) of what raises Σ c e / ‖e‖, with ‖e‖ fixed, for coefficients (L, M)."""
         size, maps = self.pixels.shape[1:], self._maps(coefficients / self.norms)

@@ -1,8 +1,9 @@
 """Batches of pixels, for rows of a manifest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import repeat
 from os import PathLike
 
 import numpy as np
@@ -18,8 +19,8 @@ from pdml.images.transforms import Augmentation, Preprocessing
 
 
 @dataclass(frozen=True)
-class Pixels(Dataset[Tensor]):
-    """Images, indexed by (row, seed), so that no worker count or rank changes an augmentation."""
+class Pixels:
+    """Images, each with a seed of its own, so that no worker or rank changes an augmentation."""
 
     sources: Sequence[Source]
     boxes: Sequence[Box | None]
@@ -33,22 +34,34 @@ class Pixels(Dataset[Tensor]):
     def __len__(self) -> int:
         return len(self.sources)
 
-    def __getitem__(self, key: tuple[int, int]) -> Tensor:
-        row, seed = key
-        image = read_image(self.sources[row], self.boxes[row])
+    def take(self, rows: Iterable[int]) -> "Pixels":
+        rows = list(rows)
+        sources, boxes = ([each[row] for row in rows] for each in (self.sources, self.boxes))
+        return replace(self, sources=sources, boxes=boxes)
+
+    def read(self, seeds: Iterable[int] | None = None) -> np.ndarray:
+        """All the images as bytes (n, S, S, 3), read on the cores that would wait for them."""
+        # Threads cannot share an open file, and the same one may be given twice.
+        is_open = not all(isinstance(source, str | PathLike | bytes) for source in self.sources)
+        seeds = repeat(0) if seeds is None else seeds
+        with ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS)) as pool:
+            return np.stack(list(pool.map(self._square, self.sources, self.boxes, seeds)))
+
+    def _square(self, source: Source, box: Box | None, seed: int) -> np.ndarray:
+        image = read_image(source, box)
         if self.augmentation is not None:
             return self.augmentation(image, self.preprocessing, np.random.default_rng(seed))
         try:
             return self.preprocessing(image)
         except PdmlError as error:
-            raise PdmlError(f"{name_of(self.sources[row])}: {error}") from None
+            raise PdmlError(f"{name_of(source)}: {error}") from None
 
-    def __getitems__(self, keys: list[tuple[int, int]]) -> list[Tensor]:
-        """A batch, read on the cores that would otherwise wait for it."""
-        # Threads cannot share an open file, and the same one may be given twice.
-        is_open = not all(isinstance(self.sources[row], str | PathLike | bytes) for row, _ in keys)
-        with ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS)) as pool:
-            return list(pool.map(self.__getitem__, keys))
+
+def as_floats(images: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+    """What `Pixels.read` gives, as a network takes it: (n, 3, S, S) in [0, 1] on the device."""
+    sent, is_cuda = torch.from_numpy(images), torch.device(device).type == "cuda"
+    sent = (sent.pin_memory() if is_cuda else sent).to(device, non_blocking=is_cuda)
+    return sent.permute(0, 3, 1, 2).contiguous() / 255
 
 
 def load_batches(
@@ -59,16 +72,40 @@ def load_batches(
     seeds: Sequence[np.ndarray] | None = None,
 ) -> Iterator[Tensor]:
     """The pixels of each batch of row numbers, on the device. `seeds` is shaped like `batches`."""
-    keys = [
-        list(zip(rows.tolist(), numbers.tolist(), strict=True))
-        for rows, numbers in zip(batches, batches if seeds is None else seeds, strict=True)
-    ]
-    loader = DataLoader(
-        pixels,
-        batch_sampler=keys,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-        generator=torch.Generator(),  # or the loader would draw from the caller's
+    loader = _IDLE.pop(workers, None) or _Loader(workers)
+    loader.jobs[:] = zip(
+        map(pixels.take, batches), batches if seeds is None else seeds, strict=True
     )
-    for batch in loader:
-        yield batch.to(device, non_blocking=device.type == "cuda")
+    for images in loader.batches:
+        yield as_floats(images, device)
+    loader.jobs.clear()
+    _IDLE[workers] = loader
+
+
+class _Loader:
+    """Processes that read any images, and so can serve one epoch after another.
+
+    They send arrays, which go through a pipe. Tensors would go through shared memory, of which a
+    container has 64 MB.
+    """
+
+    def __init__(self, workers: int) -> None:
+        self.jobs: list[tuple[Pixels, np.ndarray]] = []
+        self.batches = DataLoader(
+            _Reader(),
+            batch_size=None,
+            sampler=self.jobs,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            collate_fn=np.asarray,
+            generator=torch.Generator(),  # or the loader would draw from the caller's
+        )
+
+
+class _Reader(Dataset[np.ndarray]):
+    def __getitem__(self, job: tuple[Pixels, np.ndarray]) -> np.ndarray:
+        return job[0].read(job[1])
+
+
+_IDLE: dict[int, _Loader] = {}
+"""Loaders that are not in use, by their number of processes."""

@@ -5,14 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
-from tqdm import tqdm
 
 from pdml.core.files import atomic, digest, package_digest
+from pdml.core.runtime import Runtime
 from pdml.images.manifest import BOX_COLUMNS, boxes
 from pdml.images.reading import READERS, Box, read_image
 
 
-def with_small_copies(manifest: pd.DataFrame, side: int, cache: Path) -> pd.DataFrame:
+def with_small_copies(
+    manifest: pd.DataFrame, side: int, cache: Path, runtime: Runtime
+) -> pd.DataFrame:
     """The manifest, with images whose short side is over twice `side` replaced by copies.
 
     A copy is cut to its box, reduced to a short side of `side` to 2 `side`, and named by content.
@@ -34,8 +36,10 @@ def with_small_copies(manifest: pd.DataFrame, side: int, cache: Path) -> pd.Data
         return str(target)
 
     with ThreadPoolExecutor(READERS) as pool:
-        copies = pool.map(copy, large["path"], large["sha256"], boxes(large))
-        manifest.loc[large.index, "path"] = list(tqdm(copies, "shrinking", len(large), leave=False))
+        own = large.iloc[runtime.own_rows(len(large))]
+        copies = pool.map(copy, own["path"], own["sha256"], boxes(own))
+        paths = list(runtime.progress(copies, "shrinking", len(own)))
+    manifest.loc[large.index, "path"] = runtime.collect(paths)
     manifest.loc[large.index, "sha256"] = [
         Path(path).stem for path in manifest["path"][large.index]
     ]

@@ -1,11 +1,9 @@
-"""From a picture to the square of pixels in [0, 1] that the network takes."""
+"""From a picture to the square of bytes (S, S, 3) that the network sees."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL.Image import Image, Resampling, Transpose
-from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
@@ -25,7 +23,7 @@ class Preprocessing:
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
-    def __call__(self, image: Image) -> Tensor:
+    def __call__(self, image: Image) -> np.ndarray:
         if self.crop and max(image.size) > MAX_ASPECT * min(image.size):
             raise PdmlError(
                 f"{image.width}×{image.height} is too thin for the model's centre crop: the limit "
@@ -33,7 +31,7 @@ class Preprocessing:
             )
         sides = [round(self.size / self.crop)] if self.crop else [self.size, self.size]
         image = functional.resize(image, sides, InterpolationMode(self.interpolation))
-        return _pixels(functional.center_crop(image, [self.size, self.size]))
+        return np.asarray(functional.center_crop(image, [self.size, self.size]))
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Augmentation:
     crop_scale: float
     flip: bool
 
-    def __call__(self, image: Image, seen: Preprocessing, rng: np.random.Generator) -> Tensor:
+    def __call__(self, image: Image, seen: Preprocessing, rng: np.random.Generator) -> np.ndarray:
         if self.flip and rng.random() < 0.5:
             image = image.transpose(Transpose.FLIP_LEFT_RIGHT)
         whole = np.array(image.size)
@@ -55,10 +53,6 @@ class Augmentation:
         area, stretch = rng.uniform(self.crop_scale, 1), (4 / 3) ** rng.uniform(-1, 1)
         sides = np.minimum(shape * np.sqrt([area * stretch, area / stretch]), whole)
         corner = rng.random(2) * (whole - sides)
+        method = Resampling[seen.interpolation.upper()]
         box = (*corner, *np.minimum(corner + sides, whole))
-        return _pixels(image.resize((seen.size,) * 2, Resampling[seen.interpolation.upper()], box))
-
-
-def _pixels(image: Image) -> Tensor:
-    """Divided in numpy, or each loader thread would start a team of torch's threads."""
-    return torch.from_numpy(np.asarray(image, np.float32) / 255).permute(2, 0, 1)
+        return np.asarray(image.resize((seen.size,) * 2, method, box))

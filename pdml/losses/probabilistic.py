@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from pdml.core.errors import PdmlError
 from pdml.core.linalg import unit
-from pdml.distributions.bessel import mean_cosine, precise
+from pdml.distributions.bessel import mean_cosine, precise, rounded
 from pdml.losses.distances import DISTANCES
 from pdml.losses.proxy_anchor import ProxyAnchor
 
@@ -32,8 +34,8 @@ class ProbabilisticProxyLoss(nn.Module):
         proxy_kappa: the first concentration of a proxy.
         image_kappa: the typical first concentration of an image; M if not given.
         logit_scale: t starts where logits rise by this much per unit of cosine.
-        rescale: multiply embeddings by the constant that brings the first batch's mean norm to
-            `image_kappa`. A fresh linear head gives norms far below M, where draws are all noise.
+        rescale: multiply embeddings by the constant that brings the first training batch's mean
+            norm to `image_kappa`. A fresh head's norms are far below M, where draws are all noise.
     """
 
     gain: Tensor
@@ -73,29 +75,48 @@ class ProbabilisticProxyLoss(nn.Module):
             slope = _first_slope(distance, embedding_size, self.image_kappa, proxy_kappa)
             self.log_temperature = nn.Parameter(torch.tensor(math.log(slope / logit_scale)))
 
-    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        size = self.proxies.shape[1]
+    def forward(self, embeddings: Tensor, labels: Any) -> Tensor:
+        """The loss, in at least float32. Labels may be a tensor, an array or a list."""
+        (classes, size), labels = self.proxies.shape, _as_numbers(labels)
         if embeddings.shape != (*labels.shape, size) or labels.ndim != 1:
             shapes = f"{tuple(embeddings.shape)} and {tuple(labels.shape)}"
             raise PdmlError(f"expected embeddings (B, {size}) and labels (B,), not {shapes}")
+        whole = labels.long()
+        if len(wrong := labels[(whole < 0) | (whole >= classes) | (whole != labels)]):
+            raise PdmlError(
+                f"labels must be whole numbers from 0 to {classes - 1}, not {wrong[0].item()}"
+            )
+        return self.unchecked(embeddings, whole.to(embeddings.device))
+
+    def unchecked(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """The loss for class numbers that are known to be valid. It never waits for the device."""
+        dtype = torch.promote_types(self.proxies.dtype, torch.float32)
         with torch.autocast(embeddings.device.type, enabled=False):
-            images = self._rescaled(embeddings.to(self.proxies.dtype))
-            labels = labels.to(images.device, torch.long)
-            proxies = unit(self.proxies)
+            images, proxies = self._rescaled(embeddings.to(dtype)), unit(self.proxies.to(dtype))
             if self.distance is None or self.log_temperature is None:
                 return self.base(normalize(images), labels, proxies)
-            distances = self.distance(images, proxies, self.log_kappa)
+            log_kappa = None if self.log_kappa is None else self.log_kappa.to(dtype)
+            distances = self.distance(images, proxies, log_kappa)
             logits = distances * -precise(-self.log_temperature).exp()
-            loss = cross_entropy(logits, labels.to(logits.device)).to(images)
+            loss = rounded(cross_entropy(logits, labels.to(logits.device)), images)
             if self.omega:
                 loss = loss + self.omega * self.base(normalize(images), labels, proxies)
             return loss
 
     def _rescaled(self, embeddings: Tensor) -> Tensor:
-        """Set the gain from the first batch that has a length, without waiting for the device."""
+        """Fix the gain on the first batch that trains. Until then, each batch has its own."""
         wanted = (self.image_kappa / embeddings.detach().norm(dim=1).mean()).nan_to_num(0, 0)
-        self.gain.copy_(torch.where(self.gain > 0, self.gain, wanted))
-        return embeddings * torch.where(self.gain > 0, self.gain, 1)
+        gain = torch.where(self.gain > 0, self.gain, wanted)
+        if self.training and torch.is_grad_enabled():
+            self.gain.copy_(gain.clamp_max(torch.finfo(self.gain.dtype).max))
+        return embeddings * torch.where(gain > 0, gain, 1)
+
+
+def _as_numbers(labels: Any) -> Tensor:
+    try:
+        return labels if isinstance(labels, Tensor) else torch.tensor(np.array(labels))
+    except (TypeError, ValueError):
+        raise PdmlError("labels must be class numbers from 0: number the classes first") from None
 
 
 def _first_slope(distance: str, size: int, image_kappa: float, proxy_kappa: float) -> float:

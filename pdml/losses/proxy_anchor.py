@@ -11,9 +11,9 @@ from pdml.core.linalg import inner
 
 @dataclass(frozen=True)
 class ProxyAnchor:
-    """ProxyAnchor over any distance. The defaults are the usual cosine form's α = 32, δ = 0.1."""
+    """ProxyAnchor over any distance. The usual cosine form's α = 32 is a scale of 16."""
 
-    scale: float = 16.0
+    scale: float = 4.0
     positive: float = 1.8
     negative: float = 2.2
 

@@ -10,6 +10,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from pdml.core.errors import PdmlError
+from pdml.core.runtime import fast_layout
 from pdml.images.transforms import Preprocessing
 from pdml.models.architecture import Architecture
 from pdml.models.pretrained import build_net, stage_numbers
@@ -72,8 +73,7 @@ class Backbone(nn.Module):
         return [with_class_token(patches, prefix) for patches, prefix in levels]
 
     def standardised(self, images: Tensor) -> Tensor:
-        """Channels last, in which convolutions run faster on both CPUs and GPUs."""
-        return images.clone(memory_format=torch.channels_last).sub_(self.mean).div_(self.std)
+        return images.clone(memory_format=fast_layout(images.device)).sub_(self.mean).div_(self.std)
 
     def as_maps(self, output: Any) -> list[Tensor]:
         """What the network returns, as a list of (B, C, h, w)."""

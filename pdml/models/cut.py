@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pdml.core.errors import PdmlError
-from pdml.core.runtime import autocast
+from pdml.core.runtime import autocast, fast_layout
 from pdml.models.backbone import Backbone, with_class_token
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class _AfterStage(Cut):
     def top(self, hidden: Tensor) -> list[Tensor]:
         """The network's own forward pass, with the trunk's modules doing nothing."""
         if hidden.ndim == 4 and getattr(self.backbone.net, "output_fmt", None) != "NHWC":
-            hidden = hidden.contiguous(memory_format=torch.channels_last)
+            hidden = hidden.contiguous(memory_format=fast_layout(hidden.device))
         rest = _without(self.backbone.net, self.backbone.modules_through(self.stage))
         return self.backbone.as_maps(rest(hidden))
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from pdml.core.errors import PdmlError
 from pdml.core.files import digest, package_digest
 from pdml.core.runtime import Runtime, autocast, full_precision
-from pdml.images.loading import Pixels, load_batches
+from pdml.images.loading import Pixels, as_floats, load_batches
 from pdml.images.manifest import boxes
 from pdml.images.views import View, view_of
 from pdml.models.cache import TensorCache
@@ -63,7 +63,7 @@ class Trunk:
         def run(numbers: Iterable[int], images: Iterable[Tensor]) -> Tensor:
             pairs = zip(numbers, images, strict=True)
             seen = [view_of(image, views[row], seed=int(keys[row], 16)) for row, image in pairs]
-            return self.run(torch.stack(seen).to(device))
+            return self.run(torch.stack(seen))
 
         if self.cache is None:
             loaded = load_batches(pixels, batches, device, self.runtime.workers)
@@ -72,7 +72,7 @@ class Trunk:
         for batch in batches:
             found: dict[int, Any] = {row: self.cache.read(keys[row]) for row in batch}
             if missing := [row for row in found if found[row] is None]:
-                images = pixels.__getitems__([(row, 0) for row in missing])
+                images = as_floats(pixels.take(missing).read(), device)
                 for row, output in zip(missing, run(missing, images).cpu(), strict=True):
                     self.cache.write(keys[row], output)
                     found[row] = output

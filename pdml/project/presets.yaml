@@ -166,14 +166,15 @@ cub200-nivmf:
     train.milestones: [31]
     train.decay: 0.1
     train.lr.backbone: 0.00001
-    train.lr.projection: 0.00001
-    train.lr.proxies: 0.05
-    train.lr.temperature: 0.002
+    # Each published rate over the size that its parameter has in the authors' code: see papers.md.
+    train.lr.projection: 0.00000035
+    train.lr.proxies: 0.0028
+    train.lr.concentration: 0.011
   ours: &nivmf-ours
     model.whitening: 0
     model.kappa: 400
     loss.logit_scale: 10
-    train.lr.concentration: 0.01  # on log K; the authors step K itself, at 0.2
+    train.lr.temperature: 0.002
 
 cub200-nivmf-128:
   about: ProxyAnchor + EL-nivMF, ResNet-50, M = 128; not yet run at full size
@@ -184,9 +185,13 @@ cub200-nivmf-128:
     loss.proxy_kappa: 6
     train.milestones: [25, 50]
     train.decay: 0.3
+    train.lr.projection: 0.00000058
+    train.lr.proxies: 0.0083
+    train.lr.concentration: 0.033
   ours: &nivmf-128-ours
     <<: *nivmf-ours
     model.kappa: 100
+    train.lr.temperature: 0.005
 
 cars196-nivmf:
   about: ProxyAnchor + EL-nivMF, ResNet-50, M = 512; not yet run at full size
@@ -198,6 +203,9 @@ cars196-nivmf:
     train.epochs: 300
     train.milestones: [105, 170]
     train.decay: 0.2
+    train.lr.projection: 0.0000017
+    train.lr.proxies: 0.0023
+    train.lr.concentration: 0.0091
   ours: *nivmf-ours
 
 cars196-nivmf-128:
@@ -209,7 +217,9 @@ cars196-nivmf-128:
     loss.proxy_kappa: 9
     train.milestones: [60, 80]
     train.decay: 0.1
-    train.lr.proxies: 0.075
+    train.lr.projection: 0.0000014
+    train.lr.proxies: 0.0083
+    train.lr.concentration: 0.0083
   ours: *nivmf-128-ours
 
 sop-nivmf:
@@ -226,7 +236,7 @@ sop-nivmf:
     train.epochs: 60
     train.milestones: [30, 45]
     train.lr.backbone: 0.00003
-    train.lr.projection: 0.0001
+    train.lr.projection: 0.0000035
 
 cub200-avsl:
   about: ProxyAnchor + AVSL, ResNet-50, M = 512; not yet run at full size

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pdml.core.errors import PdmlError
+from pdml.core.runtime import full_precision
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 
@@ -51,7 +52,6 @@ def search(
     return Neighbours.concatenate(found for _, found in blocks)
 
 
-@torch.no_grad()
 def search_blocks(
     metric: Metric,
     queries: Embeddings,
@@ -77,6 +77,8 @@ def search_blocks(
         yield rows, Neighbours(distances.clamp_min(0).cpu(), indices.cpu())
 
 
+@torch.no_grad()
+@full_precision()
 def lower_bounds(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
     """Σ λ_lo δ ≤ d̂ for every pair, (n, m). With one level it is the distance itself.
 
@@ -93,6 +95,8 @@ def lower_bounds(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Te
     return bounds.addmm_(weighted, gallery.levels.flatten(1).T, alpha=-2)
 
 
+@torch.no_grad()
+@full_precision()
 def _refine(
     metric: Metric, queries: Embeddings, gallery: Embeddings, bounds: Tensor, k: int
 ) -> Tensor:
@@ -122,6 +126,7 @@ def _score(
 
 
 @torch.no_grad()
+@full_precision()
 def all_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
     """Score every pair, in blocks. (n, m), on the metric's device."""
     queries, gallery = queries.to(metric.mixing.device), gallery.to(metric.mixing.device)

@@ -12,8 +12,8 @@ from pdml.core.files import digest
 from pdml.core.runtime import Runtime
 from pdml.explain.explanation import Explanation, Pair
 from pdml.explain.view import View
-from pdml.images.loading import Pixels
-from pdml.images.reading import Source, as_sources, read_image
+from pdml.images.loading import Pixels, as_floats
+from pdml.images.reading import Source, as_sources
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
 from pdml.models.storage import load_network
@@ -69,7 +69,7 @@ class Model:
 
     def explain(self, a: Source, b: Source) -> Explanation:
         """Take two images' `.distance` apart into `.contributions` (L, M), with maps."""
-        pixels = (self.network.preprocessing(read_image(image)) for image in (a, b))
+        pixels = as_floats(Pixels([a, b], [None, None], self.network.preprocessing).read())
         return Pair(self.metric, *(View(self.network, each) for each in pixels)).explain()
 
     def _require_own(self, *sets: Embeddings) -> None:

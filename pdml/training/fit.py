@@ -70,7 +70,7 @@ def fit(
     torch.manual_seed(params.seed)
     model, network = params.model, pretrained_network(params)
     training, validation = (
-        with_small_copies(rows_of(manifest, split), 2 * model.image_size, cache / "images")
+        with_small_copies(rows_of(manifest, split), 2 * model.image_size, cache / "images", runtime)
         for split in ("train", "validation")
     )
     labels, sample = class_numbers(training["label"]), kappa_sample(training)

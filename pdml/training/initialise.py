@@ -1,5 +1,7 @@
 """Start the projections, proxies and reliabilities, from one pass over the training data."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,7 +37,9 @@ def initialise(
         if model.pooling == "token_avg":
             scales = token_balance(total, patch_weight)
         scaled = total * scales.outer(scales), within * scales.outer(scales)
-        weight = first_projection(*scaled, model.embedding_size, model.whitening, model.ridge)
+        weight = objective.runtime.from_first(
+            partial(first_projection, *scaled, model.embedding_size, model.whitening, model.ridge)
+        )
         weight *= scales
         projection.centre.copy_(centre.float())
         projection.weight.copy_(weight.float())

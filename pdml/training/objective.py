@@ -67,7 +67,8 @@ class Objective(nn.Module):
             moments.add(pooled, self.runtime.own_part(labels))
         raw = self.runtime.gather(self.network.project(pooled))
         levels = zip(self.level_weights, self.losses, raw.unbind(1), strict=True)
-        total = torch.stack([weight * loss(level, labels) for weight, loss, level in levels]).sum()
+        terms = [weight * loss.unchecked(level, labels) for weight, loss, level in levels]
+        total = torch.stack(terms).sum()
         if len(features) > 1:
             batch = Embeddings.from_raw(raw, self._observe(features))
             proxies = [loss.proxies for loss in self.losses]

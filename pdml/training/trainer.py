@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pdml.core.errors import PdmlError
+from pdml.core.runtime import fast_layout
 from pdml.models.cut import freeze
 from pdml.training.inputs import TrainingImages
 from pdml.training.moments import Moments
@@ -19,6 +20,7 @@ from pdml.training.recipe import Recipe
 from pdml.training.sampler import epoch_batches, epoch_length
 
 _CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the device
+_FIRST_SCALE = 2.0**8  # of the loss in fp16; at torch's 2¹⁶ the first steps overflow
 
 
 class Trainer:
@@ -27,15 +29,24 @@ class Trainer:
     def __init__(self, objective: Objective, params: Recipe) -> None:
         self.params, self.runtime = params, objective.runtime
         train, device, backbone = params.train, self.runtime.device, objective.network.backbone
-        if self.runtime.processes > 1 and device.type == "cuda" and not train.freeze_batchnorm:
+        is_shared = self.runtime.processes > 1 and device.type != "cpu"
+        if not train.freeze_batchnorm and not is_shared and _batch_norms(backbone):
+            if train.batch_size < 2 * self.runtime.processes:
+                raise PdmlError(
+                    "BatchNorm cannot train on one image: raise train.batch_size, or set "
+                    "train.freeze_batchnorm to true"
+                )
+        elif not train.freeze_batchnorm and is_shared:
             # torch's own converter would strip the activation from timm's BatchNormAct2d
             backbone.net = convert_sync_batchnorm(backbone.net)
         self.per_class = train.images_per_class if params.balanced else None
         self.frozen = freeze(backbone)
         self.objective = objective.to(device)
-        backbone.to(memory_format=torch.channels_last)
+        backbone.to(memory_format=fast_layout(device))
         self.optimiser = build_optimiser(objective, train)
-        self.scaler = torch.GradScaler(device.type, enabled=objective.dtype == torch.float16)
+        self.scaler = torch.GradScaler(
+            device.type, _FIRST_SCALE, enabled=objective.dtype == torch.float16
+        )
         self.learning = [p for p in backbone.parameters() if p.requires_grad]
         self.moments: Moments | None = None
         """Of the features that the latest epoch saw, if the model is to be whitened by them."""
@@ -48,7 +59,8 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if state[name]:  # a run that began in another precision has no scale
+                part.load_state_dict(state[name])
 
     def run_epoch(self, epoch: int, images: TrainingImages, labels: Tensor) -> float:
         """Train epoch 1, 2, … and give its mean loss."""
@@ -98,9 +110,8 @@ class Trainer:
         for module in [backbone] if warming_up else self.frozen:
             module.eval()
         if self.params.train.freeze_batchnorm:
-            for module in backbone.modules():
-                if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                    module.eval()
+            for module in _batch_norms(backbone):
+                module.eval()
 
     def steps(self, labels: np.ndarray) -> int:
         """How many steps an epoch has."""
@@ -115,9 +126,15 @@ class Trainer:
         bad = (~losses.isfinite()).nonzero()
         if len(bad):
             cause = "A rate in train.lr is probably too high"
+            if epoch == 1 and bad[0] == 0 and len(losses) > 1:
+                cause = "Nothing has been trained yet, so check model.weights and the loss's params"
             if self.objective.dtype == torch.float16:
                 cause += ", or the backbone overflows in fp16 (see train.precision)"
             where = f"step {int(bad[0]) + 1} of epoch {epoch}"
             raise PdmlError(
                 f"the loss stopped being finite at {where}; no model was saved.\n{cause}."
             )
+
+
+def _batch_norms(network: nn.Module) -> list[nn.Module]:
+    return [each for each in network.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from pdml import PdmlError, retrieval_metrics
 from pdml.evaluation.metrics import for_cosine
+from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 from pdml.retrieval.scores import Task, query_scores
 
@@ -88,3 +89,26 @@ def test_roles_and_sequences_decide_who_can_be_found():
     items = for_cosine(torch.stack([angles.cos(), angles.sin()], dim=1))
     scores = query_scores(Metric.euclidean(), items, Task.of(manifest), depth=10)
     assert scores.to_dict("index") == {0: {"rank": 2, "r_precision": 0, "map@r": 0}}
+
+
+def test_any_array_and_what_a_model_embeds_give_the_same_metrics():
+    vectors, labels = torch.randn(30, 8), np.arange(30) % 5
+    expected = retrieval_metrics(vectors, labels, nmi=False)
+    items = Embeddings.from_raw(vectors[:, None], torch.empty(30, 0, 8))
+    for form, names in [(vectors.numpy()[::-1], labels[::-1]), (items, list(labels))]:
+        assert retrieval_metrics(form, names, nmi=False) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("labels", [[1, 1, np.nan, np.nan], ["a", "a", np.nan, "b"], [None] * 4])
+def test_a_missing_label_is_no_class(labels):
+    with pytest.raises(PdmlError, match="is missing"):
+        retrieval_metrics(torch.randn(4, 3), labels)
+
+
+def test_queries_against_a_gallery():
+    queries, gallery = torch.randn(40, 8), torch.randn(30, 8)
+    labels, gallery_labels = torch.arange(40) % 8, torch.arange(30) % 6
+    nearest = (queries @ torch.nn.functional.normalize(gallery).T).argmax(1)
+    metrics = retrieval_metrics(queries, labels, gallery=gallery, gallery_labels=gallery_labels)
+    assert metrics["unmatched_queries"] == 10
+    assert metrics["recall@1"] == pytest.approx((gallery_labels[nearest] == labels).sum() / 30)

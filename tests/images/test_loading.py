@@ -1,3 +1,4 @@
+import multiprocessing
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from pdml.images.loading import Pixels, load_batches
+from pdml import PdmlError
+from pdml.core.runtime import Runtime
+from pdml.images.loading import Pixels, as_floats, load_batches
 from pdml.images.shrink import with_small_copies
 from pdml.images.transforms import Augmentation, Preprocessing
 
@@ -32,7 +35,7 @@ def test_random_crops_vary_in_place_area_and_side(test_crop):
     across, down = np.meshgrid(np.linspace(0, 255, 120), np.linspace(0, 255, 100))
     image = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
     augment, rng = Augmentation(0.3, True), np.random.default_rng(0)
-    crops = torch.stack([augment(image, preprocessing(test_crop), rng) for _ in range(300)])
+    crops = as_floats(np.stack([augment(image, preprocessing(test_crop), rng) for _ in range(300)]))
     width = (crops[:, 0, 0, -1] - crops[:, 0, 0, 0]) * 32 / 31
     height = (crops[:, 1, -1, 0] - crops[:, 1, 0, 0]) * 32 / 31
     area, shape = width.abs() * height, width.abs() / height * (1.2 if test_crop else 1)
@@ -46,13 +49,13 @@ def test_one_unloaded_picture_may_stand_many_times_in_a_batch(birds):
     path, rows = birds["path"][0], [np.arange(16)]
     pixels = Pixels([Image.open(path)] * 16, [None] * 16, preprocessing())
     [batch] = load_batches(pixels, rows, torch.device("cpu"))
-    assert (batch == Pixels.of(birds, preprocessing())[0, 0]).all()
+    assert (batch == as_floats(Pixels.of(birds[:1], preprocessing()).read())).all()
 
 
 def test_without_a_crop_the_whole_image_is_seen():
     image = Image.new("RGB", (300, 100))
     image.paste("red", (0, 0, 30, 100))
-    assert preprocessing()(image)[0, 16, 0] == 1
+    assert preprocessing()(image)[16, 0, 0] == 255
     assert preprocessing(0.875)(image).max() == 0
 
 
@@ -68,9 +71,32 @@ def test_large_photographs_are_cut_and_shrunk_once(tmp_path):
             for key, edge in [("x_1", 0), ("y_1", 0), ("x_2", 1900), ("y_2", 3000)]
         }
     )
-    small = with_small_copies(manifest, 100, tmp_path / "cache")
+    small = with_small_copies(manifest, 100, tmp_path / "cache", Runtime())
     (tmp_path / "large.jpg").unlink()
-    pd.testing.assert_frame_equal(with_small_copies(manifest, 100, tmp_path / "cache"), small)
+    pd.testing.assert_frame_equal(
+        with_small_copies(manifest, 100, tmp_path / "cache", Runtime()), small
+    )
     assert small.iloc[1].equals(manifest.iloc[1])
     assert Image.open(small["path"][0]).width == 100
-    assert Pixels.of(small, preprocessing())[0, 0][0].min() > 0.95
+    assert Pixels.of(small[:1], preprocessing()).read()[..., 0].min() > 245
+
+
+def test_loader_processes_outlive_an_epoch_and_use_no_shared_memory(birds, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("no shared memory")
+
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", refuse)
+    monkeypatch.setattr(torch.UntypedStorage, "_share_filename_cpu_", refuse)
+    pixels, rows, processes = Pixels.of(birds, preprocessing()), np.arange(8), []
+    for each in (pixels, pixels.take(rows + 9)):
+        batches = list(load_batches(each, np.split(rows, 2), torch.device("cpu"), workers=2))
+        assert torch.equal(torch.cat(batches), as_floats(each.take(rows).read()))
+        processes.append({child.pid for child in multiprocessing.active_children()})
+    assert processes[0] == processes[1] != set()
+
+
+def test_a_sliver_is_refused_a_centre_crop(tmp_path):
+    Image.new("L", (60_000, 2)).save(tmp_path / "thin.png")
+    assert Pixels([tmp_path / "thin.png"], [None], preprocessing()).read().shape == (1, 32, 32, 3)
+    with pytest.raises(PdmlError, match=r"thin\.png: 60000×2 is too thin"):
+        Pixels([tmp_path / "thin.png"], [None], preprocessing(0.875)).read()

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from pdml.core.errors import PdmlError
-from pdml.images.reading import find_images, read_image
+from pdml.images.reading import read_image
 
 RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)
 
@@ -79,7 +79,7 @@ def test_bad_boxes_are_refused(box):
         ("gone.jpg", "no such file"),
         ("text.jpg", "not an image"),
         ("half.jpg", "truncated"),
-        ("phone.HEIC", "Convert it to JPEG"),
+        ("camera.NEF", "Convert it to JPEG"),
     ],
 )
 def test_bad_files_are_named_with_the_cause(tmp_path, name, cause):
@@ -87,7 +87,7 @@ def test_bad_files_are_named_with_the_cause(tmp_path, name, cause):
     Image.fromarray(noise).save(tmp_path / "whole.jpg")
     (tmp_path / "half.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:1500])
     (tmp_path / "text.jpg").write_text("hello")
-    (tmp_path / "phone.HEIC").touch()
+    Image.fromarray(noise).save(tmp_path / "camera.NEF", "TIFF")
     with pytest.raises(PdmlError, match=f"{name}: .*{cause}"):
         read_image(tmp_path / name)
 
@@ -104,20 +104,31 @@ def test_the_pixel_limit_is_checked_from_the_header(tmp_path, side):
         read_image(path)
 
 
-def test_find_images_passes_over_litter_and_keeps_unreadable_photographs(tmp_path):
-    wanted = ["a/1.JPG", "a/2.heic", "b/deep/é.png"]
-    litter = ["a/._1.JPG", "a/.DS_Store", "a/notes.txt", "__MACOSX/a/1.jpg", ".cache/1.jpg"]
-    for name in wanted + litter:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+STORED = Image.fromarray(np.array([[10, 20, 30], [40, 50, 60]], np.uint8))
 
 
-def test_find_images_follows_links_without_looping(tmp_path):
-    root, elsewhere = tmp_path / "root", tmp_path / "elsewhere"
-    root.mkdir()
-    elsewhere.mkdir()
-    (elsewhere / "1.jpg").touch()
-    (root / "linked").symlink_to(elsewhere)
-    (elsewhere / "back").symlink_to(root)
-    assert find_images(root) == [root / "linked" / "1.jpg"]
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.webp", "a.heic"])
+def test_every_format_is_turned_upright(tmp_path, orientation, name):
+    exif, image = Image.Exif(), STORED.resize((48, 32), Image.Resampling.NEAREST)
+    exif[0x0112] = orientation
+    image.save(tmp_path / name, exif=exif.tobytes(), **({} if "tif" in name else {"quality": 100}))
+    mirrored = np.fliplr(image) if orientation in (2, 4, 5, 7) else np.asarray(image)
+    expected = np.rot90(mirrored, {3: 2, 4: 2, 5: 1, 6: 3, 7: 3, 8: 1}.get(orientation, 0))
+    for source in (tmp_path / name, Image.open(tmp_path / name)):
+        np.testing.assert_allclose(np.asarray(read_image(source), int)[..., 0], expected, atol=3)
+
+
+def test_bad_exif_does_not_spoil_a_good_photograph(tmp_path):
+    entries = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHII", 0x011A, 10, 1, 38)
+    turned = b"II*\0" + struct.pack("<IH", 8, 2) + entries + struct.pack("<Iii", 0, -1, 0)
+    for exif, size in [(turned, (2, 3)), (bytes(40), (3, 2))]:
+        STORED.save(tmp_path / "a.jpg", exif=b"Exif\0\0" + exif, dpi=(72, 72))
+        assert read_image(tmp_path / "a.jpg").size == size
+
+
+def test_a_file_is_read_by_its_content(tmp_path):
+    STORED.save(tmp_path / "a.HEIC", "JPEG")
+    STORED.save(tmp_path / "b.dng", "PNG", icc_profile=bytes(2_000_000))
+    STORED.save(tmp_path / "c.jpg", "HEIF")
+    assert [read_image(path).size for path in tmp_path.iterdir()] == [(3, 2)] * 3

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 from pytorch_metric_learning.losses import ProxyAnchorLoss
 from torch.nn.functional import cross_entropy, normalize
+from torch.overrides import TorchFunctionMode
 
-from pdml import PdmlError, ProbabilisticProxyLoss, retrieval_metrics
+from pdml import PdmlError, ProbabilisticProxyLoss, VonMisesFisher, retrieval_metrics
 from pdml.losses.distances import DISTANCES
 from tests.support import assert_same_with_gradients
 
@@ -59,7 +61,7 @@ def test_the_gain_is_set_once_and_is_saved():
 
 @pytest.mark.parametrize("labels", [[0, 0, 3, 1, 3, 3], [2] * 6])
 def test_proxy_anchor_is_the_usual_cosine_form(labels):
-    ours, theirs = ProbabilisticProxyLoss(5, 8, "none"), ProxyAnchorLoss(5, 8, margin=0.1, alpha=32)
+    ours, theirs = ProbabilisticProxyLoss(5, 8, "none"), ProxyAnchorLoss(5, 8, margin=0.1, alpha=8)
     theirs.proxies = ours.proxies
     embeddings, labels = torch.randn(6, 8, requires_grad=True), torch.tensor(labels)
     expected = theirs(embeddings, labels)
@@ -82,3 +84,55 @@ def test_bad_arguments_are_named():
         ProbabilisticProxyLoss(3, 8, "cosine")
     with pytest.raises(PdmlError, match=r"\(B, 8\)"):
         ProbabilisticProxyLoss(3, 8)(torch.randn(2, 9), torch.tensor([0, 1]))
+
+
+def test_a_batch_that_does_not_train_leaves_the_gain_open():
+    loss, batch = ProbabilisticProxyLoss(3, 16), normalize(torch.randn(2, 16))
+    assert loss.eval()(1e-4 * batch, [0, 1]).isfinite()
+    with torch.no_grad():
+        loss.train()(1e-4 * batch, [0, 1])
+    loss(2 * batch, [0, 1])
+    assert loss.gain.item() == pytest.approx(16 / 2)
+
+
+@pytest.mark.parametrize("distance", [*DISTANCES, "none"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_loss_cast_to_16_bits_computes_in_32(distance, dtype):
+    loss, batch = ProbabilisticProxyLoss(3, 16, distance, 1).to(dtype), torch.randn(4, 16).to(dtype)
+    values = []
+    for kind in (dtype, torch.float32):
+        torch.manual_seed(0)
+        values.append(loss.to(kind).eval()(batch.to(kind), [0, 1, 2, 2]))
+        values[-1].backward()
+    torch.testing.assert_close(*values)
+
+
+def test_labels_may_take_any_form_but_must_be_class_numbers():
+    loss, batch = ProbabilisticProxyLoss(3, 8, "cos"), torch.randn(2, 8)
+    forms = [[0, 2], np.array([2, 0])[::-1], np.uint8([0, 2]), torch.tensor([0.0, 2.0])]
+    assert {loss(batch, form).item() for form in forms} == {
+        loss(batch, torch.tensor([0, 2])).item()
+    }
+    for wrong in ([0, 3], [-100, 1], [0.5, 1], [np.nan, 1], ["a", "b"]):
+        with pytest.raises(PdmlError, match="labels must be"):
+            loss(batch, wrong)
+
+
+class OneChangeAtATime(TorchFunctionMode):
+    """Fails on a `to` that would change the type and, were its input on MPS, the device."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function is torch.Tensor.to and result.dtype != args[0].dtype:
+            assert not any(isinstance(each, torch.Tensor | torch.device) for each in args[1:])
+        return result
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_type_and_device_never_change_at_once(distance):
+    loss, batch = ProbabilisticProxyLoss(3, 8, distance, 1), torch.randn(2, 8, requires_grad=True)
+    with OneChangeAtATime():
+        vmf = VonMisesFisher(batch, 5.0)
+        values = [vmf.mean, vmf.entropy(), vmf.log_prob(vmf.rsample()), loss(batch, [0, 1])]
+        values.append(torch.distributions.kl_divergence(vmf, vmf))
+    assert {value.dtype for value in values} == {torch.float32}

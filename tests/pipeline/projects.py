@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,4 +46,10 @@ class Project:
         return json.loads((self / name).read_text())
 
     def stale(self):
-        return set(json.loads(self.run("dvc status --json")))
+        self.run("dvc repro download")
+        return set(json.loads(self.run("dvc status --json"))) - {"download"}
+
+
+def ran(output):
+    """The stages that DVC ran."""
+    return re.findall(r"Running stage '(\w+)'", output)

@@ -4,16 +4,17 @@ import os
 import re
 import shutil
 import signal
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 
 import pdml
-from pdml.images.manifest import read_table, rows_of
+from pdml.images.manifest import read_table, rows_of, with_root
 from pdml.models.embeddings import Embeddings
 from pdml.project.presets import preset_values, set_params
-from tests.pipeline.projects import Project
+from tests.pipeline.projects import Project, ran
 from tests.support import CONVOLUTIONAL, RESNET, ROOT, TINY
 
 FILES = ["dvc.yaml", "params.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore"]
@@ -43,10 +44,6 @@ def finished(tmp_path_factory, weights_of):
 def project(finished, tmp_path):
     shutil.copytree(finished.folder, tmp_path / "copy", symlinks=True)
     return Project(tmp_path / "copy")
-
-
-def ran(output):
-    return re.findall(r"Running stage '(\w+)'", output)
 
 
 def interrupt(project, action):
@@ -89,7 +86,8 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
     assert f"{metrics['recall@1']:.1%}" in (finished / "reports/index.html").read_text()
 
     monkeypatch.chdir(finished.folder)
-    manifest = read_table(finished / "data/manifest.csv")
+    root = Path(finished.json("data/root.json"))
+    manifest = with_root(read_table(finished / "data/manifest.csv"), root)
     assert manifest.groupby("label")["split"].nunique().max() == 1
     test, model = rows_of(manifest, "test"), pdml.load("data/model", "cpu")
     items = model.embed(test["path"])
@@ -103,16 +101,17 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
 
 
 def test_only_what_an_edit_can_affect_is_stale(project):
-    assert ran(project.run("dvc repro")) == []
-    for name in ["pdml/report/style.py", "pdml/retrieval/confidence.py", "pdml/explain/view.py"]:
-        (project / name).write_text((project / name).read_text() + "\n")
+    assert ran(project.run("dvc repro")) == ["download"]
+    for name in ["report/style", "confidence/calibration", "serving/index", "params", "cli"]:
+        with (project / f"pdml/{name}.py").open("a") as file:
+            file.write("\n")
     set_params(project / "params.yaml", {"evaluate.ks": [1, 5], "hardware.workers": 1})
-    assert project.stale() == {"embed", "evaluate", "attribute", "plot"}
+    assert project.stale() == {"embed", "evaluate", "plot"}
 
 
 def test_an_experiment_retrains_and_can_be_compared(project):
     output = project.run("dvc exp run -S loss.omega=10")
-    assert ran(output) == ["train", "embed", "evaluate", "attribute", "plot"]
+    assert ran(output) == ["download", "train", "embed", "evaluate", "attribute", "plot"]
     assert "map@r" in project.run("dvc metrics diff")
     row = project.run("pdml compare --by loss.omega").splitlines()[1].split()
     assert row[2] == f"{project.json('reports/validation.json')['validation_map@r']:.4f}"
@@ -136,7 +135,7 @@ def test_an_edit_during_training_fails_and_the_next_run_starts_afresh(project):
     output = interrupt(
         project, lambda _: set_params(project / "params.yaml", {"train.lr.backbone": 0.002})
     )
-    assert "params.yaml changed while train was running" in output
+    assert "params.yaml changed while the pipeline ran" in output
     assert list((project / ".cache/progress").glob("*.pt"))
     output = project.run("dvc repro train")
     assert "epoch 0: untrained" in output
@@ -166,7 +165,7 @@ def test_check_gates_on_floors_drops_test_sets_and_staleness(project):
 
 def test_the_docs_examples_run(project, monkeypatch):
     monkeypatch.chdir(project.folder)
-    shutil.copytree(project / "data/source/images", "photos")
+    shutil.copytree(project.json("data/root.json"), "photos")
     for name, path in zip(
         ["query.jpg", "other.jpg"], (project / "photos").glob("*/000.jpg"), strict=False
     ):

@@ -12,18 +12,17 @@ from tests.support import ROOT
 
 STAGES = read_yaml(ROOT / "dvc.yaml")["stages"]
 LAYERS = [
-    "errors",
-    "files",
+    "core",
     "console",
-    "params",
-    "runtime",
-    "linalg",
-    "data",
+    "images",
+    "sources",
+    "toybirds",
+    "splitting",
     "distributions",
     "models",
 ]
-LAYERS += ["losses", "retrieval", "training", "evaluation", "explain", "report", "serving"]
-LAYERS += ["project", "cli"]
+LAYERS += ["losses", "retrieval", "training", "params", "confidence", "evaluation", "explain"]
+LAYERS += ["report", "serving", "project", "cli"]
 
 
 def imports(path):
@@ -39,21 +38,27 @@ def imports(path):
                 )
 
 
-def closure(path):
+def packages(path):
+    """The packages of pdml that a stage imports. The harness only checks, and computes nothing."""
     found, waiting = set(), [path]
     while waiting:
-        if (current := waiting.pop()) not in found:
+        if (current := waiting.pop()) not in found | {Path("stages/harness.py")}:
             found.add(current)
             waiting += imports(current)
-    return found
+    return {Path(each.parts[1]).stem for each in found if each.parts[0] == "pdml"}
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_a_stage_depends_on_the_code_that_it_imports(name):
-    deps = [Path(dep) for dep in STAGES[name]["deps"] if dep.startswith(("pdml/", "stages/"))]
-    imported = closure(Path(f"stages/{name}.py"))
-    assert [path for path in imported if not any(map(path.is_relative_to, deps))] == []
-    assert [dep for dep in deps if not any(path.is_relative_to(dep) for path in imported)] == []
+@pytest.mark.parametrize("name", list(STAGES)[1:])
+def test_a_stage_depends_on_the_packages_that_it_imports(name):
+    deps = STAGES[name]["deps"]
+    assert f"stages/{name}.py" in deps
+    listed = {Path(dep).name for dep in deps if dep.startswith("data/code/")}
+    assert listed == packages(Path(f"stages/{name}.py"))
+
+
+def test_git_ignores_none_of_the_librarys_own_files():
+    command = ["git", "ls-files", "--cached", "--ignored", "--exclude-standard"]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout == ""
 
 
 def test_imports_point_only_at_earlier_layers():

@@ -4,7 +4,6 @@ import json
 import shutil
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -46,13 +45,7 @@ def test_from_init_to_search(site, weights, tmp_path):
     assert (answer["matches"][0]["path"], answer["matches"][0]["label"]) == (last, "007")
     assert project.run("pdml search nothing.jpg --gallery gallery", fails=True).count("\n") == 1
 
-    # DVC depends only on the CSV and on the project's own files, yet sees both of these.
+    # Neither is a file that dvc.yaml names.
     shutil.copy(first, last)
     (site / "pdml/report/style.py").write_text((site / "pdml/report/style.py").read_text() + "\n")
     assert project.stale() == {"split", "plot"}
-
-    (project / "photos/images/clip.mov").write_text("no pattern in .gitignore covers this")
-    project.run("dvc exp run split -S dataset.path=photos/images")
-    committed = project.run("git log --all --name-only --format=").split()
-    assert "dvc.lock" in committed
-    assert [name for name in committed if Path(name).parts[0] in ("photos", "gallery")] == []

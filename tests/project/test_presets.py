@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 
 from pdml import PdmlError
 from pdml.params import load_params, parse_params, read_yaml
@@ -69,3 +70,20 @@ def test_photos_holds_every_key_and_quickstart_is_its_model():
     assert all(
         preset_values(name).keys() <= preset_values("quickstart").keys() for name in presets()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "proxy_rate", "head_scale"),
+    [
+        ("cub200-nivmf", 0.05, 50),
+        ("cub200-nivmf-128", 0.05, 30),
+        ("cars196-nivmf", 0.05, 10),
+        ("cars196-nivmf-128", 0.075, 12),
+    ],
+)
+def test_the_nivmf_rates_turn_each_parameter_as_fast_as_the_authors(name, proxy_rate, head_scale):
+    """Their proxies have the length κ_p, and their head is torch's default times a constant."""
+    params = params_with({}, name)
+    row_length = head_scale * torch.nn.Linear(2048, 64).weight.norm(dim=1).mean().item()
+    assert params.train.lr.proxies == pytest.approx(proxy_rate / params.loss.proxy_kappa, rel=0.03)
+    assert params.train.lr.projection == pytest.approx(1e-5 / row_length, rel=0.04)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from pdml.core.errors import PdmlError
-from pdml.sources.folders import list_folder
+from pdml.sources.custom import list_custom
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def listed(tmp_path, monkeypatch):
         for name in names:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).touch()
-        return list_folder(root)
+        return list_custom(root, Path("cache"))
 
     return list_files
 
@@ -39,12 +39,27 @@ def test_wrapping_folders_are_not_part_of_the_label(listed):
         (["Test", "train", "val"], ["test", "train", "validation"]),
         (["train", "valid"], ["train", "test"]),
         (["seg_test", "training_set"], ["test", "train"]),
+        (["dev", "train"], ["test", "train"]),
+        (["test_dataset", "train_dataset"], ["test", "train"]),
+        (["train2017", "val2017"], ["train", "test"]),
+        (["test", "train/train"], ["test", "train"]),
+        (["seg_test/seg_test", "seg_train/seg_train"], ["test", "train"]),
     ],
 )
 def test_split_folders(listed, folders, splits):
     listing = listed(*(f"wrapper/{folder}/a/1.jpg" for folder in folders))
     assert listing["split"].tolist() == splits
     assert set(listing["label"]) == {"a"}
+
+
+def test_spacing_and_the_form_of_an_accent_do_not_part_a_class(listed):
+    listing = listed("c0/1.jpg", "c0 /2.jpg", "e\u0301/1.jpg", "\u00e9/2.jpg")
+    assert listing["label"].tolist() == ["c0", "c0", "é", "é"]
+
+
+def test_families_may_share_a_catch_all_name(listed):
+    listing = listed("birds/other/1.jpg", "birds/wren/1.jpg", "fish/cod/1.jpg", "fish/other/1.jpg")
+    assert listing["label"].nunique() == 4
 
 
 def test_a_class_may_be_called_train(listed):
@@ -63,6 +78,9 @@ def test_a_class_may_be_called_train(listed):
         (["train/a/1.jpg", "test/a/1.jpg", "extra/a/1.jpg"], "extra lies beside"),
         (["train/a/1.jpg", "query/b/1.jpg", "gallery/b/1.jpg"], "CSV"),
         (["a/train/1.jpg", "a/test/1.jpg", "b/train/1.jpg"], "would be taken for classes"),
+        (["x/a/1.jpg", "x/b/1.jpg", "y/a/1.jpg", "y/b/1.jpg"], "same class names, such as x/a and"),
+        (["train/a/1.jpg", "train/b/1.jpg", "later/a/1.jpg"], "same class names"),
+        (["train/images/a/1.jpg", "test/a/1.jpg"], "same class names"),
     ],
 )
 def test_unclear_layouts_are_refused(listed, names, cause):

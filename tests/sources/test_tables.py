@@ -26,6 +26,8 @@ def listed(tmp_path, monkeypatch):
     "text",
     [
         "path,label\nimg/a.jpg,007\nimg/é.jpg,NA\n",
+        "Image\nfile_name,Class\nimg/a.jpg,007\nimg/é.jpg,NA\n",
+        "filename,path,label,class\na,img/a.jpg,007,x\nb,img/é.jpg,NA,y\n",
         "\ufeffpath,label\r\nimg\\a.jpg,007\r\nimg\\é.jpg,NA",
         'sep=;\n"Path";" LABEL "\n"img/a.jpg";"007"\n;\n\nimg/é.jpg;NA;;\n',
         "My photographs\n\nlabel\tpath\n007\t./img/a.jpg\nNA\timg/é.jpg\n",
@@ -53,6 +55,13 @@ def test_open_metric_learning_format(listed, caplog, empty):
     assert listing["sequence"].tolist() == ["", "07", "8"]
     assert boxes(listing) == [(1, 2, 20, 30), None, (1, 2, 20, 30)]
     assert "not used: category" in caplog.text
+
+
+def test_a_path_is_found_in_either_form_of_its_accents(listed):
+    on_disk = Path("set/e\u0301/\u00e9.jpg")
+    on_disk.parent.mkdir()
+    on_disk.touch()
+    assert Path(listed("path,label\n\u00e9/e\u0301.jpg,x\n")["path"][0]).samefile(on_disk)
 
 
 def test_a_three_way_split_is_kept(listed):

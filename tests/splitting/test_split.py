@@ -174,6 +174,43 @@ def test_copies_cannot_raise_a_score(with_copies):
     assert says(audit, "1 test images were dropped")
 
 
+def test_a_catalogue_may_be_trained_on_but_a_query_may_not(photos):
+    listing = photos(4, 4, ["train"] * 2 + ["test"] * 2).assign(is_query=True)
+    again = listing.iloc[[0, 1]].assign(split="test", is_query=[False, True])
+    manifest, _ = split(pd.concat([listing, again]), validation_share=0)
+    assert of(manifest, "test") == of(listing, "test") | {listing["path"][0]}
+
+
+def taken_at(listing, times):
+    for row, time in times.items():
+        exif, path = Image.Exif(), Path(listing["path"][row]).with_suffix(".png")
+        exif.get_ifd(0x8769)[0x9003] = time if " " in time else f"2024:05:01 {time}"
+        Image.open(listing["path"][row]).save(path, exif=exif)
+        listing.loc[row, "path"] = str(path)
+    return listing
+
+
+def test_photographs_of_one_class_taken_moments_apart_share_a_sequence(photos):
+    times = {8: "10:00:58", 9: "10:01:02", 10: "10:01:05", 11: "10:02:00", 12: "10:02:01"}
+    times |= dict.fromkeys([13, 14], "0000:00:00 00:00:00")
+    listing = taken_at(photos(4, 4, ["train"] * 2 + ["test"] * 2), times)
+    manifest, audit = split(listing, burst_seconds=5)
+    assert manifest["sequence"].tolist() == [""] * 8 + ["burst-1"] * 3 + [""] * 5
+    assert says(audit, "3 photographs were taken within 5 seconds")
+    assert set(split(listing, burst_seconds=0)[0]["sequence"]) == {""}
+
+
+def test_one_time_on_every_photograph_is_no_burst(photos):
+    listing = taken_at(photos(3, 4), dict.fromkeys(range(12), "12:00:00"))
+    assert set(split(listing, burst_seconds=5)[0]["sequence"]) == {""}
+
+
+def test_classes_that_are_each_one_burst_are_refused_with_the_way_out(photos):
+    listing = taken_at(photos(3, 4), {row: f"12:0{row // 4}:0{row % 4}" for row in range(12)})
+    with pytest.raises(PdmlError, match="burst_seconds"):
+        split(listing, burst_seconds=5)
+
+
 def test_benchmarks_only_report_copies(with_copies):
     manifest, audit = split(with_copies, keep_duplicates=True)
     assert (len(manifest), set(manifest["sequence"])) == (24, {""})
@@ -183,7 +220,7 @@ def test_benchmarks_only_report_copies(with_copies):
 def test_a_copy_joins_the_sequence_of_its_twin(with_copies):
     with_copies["sequence"] = [""] * 21 + ["video", "video", ""]
     manifest, _ = split(with_copies)
-    assert manifest["sequence"].tolist()[-4:] == ["identical-1"] * 3 + [""]
+    assert manifest["sequence"].tolist()[-4:] == ["copies-1"] * 3 + [""]
 
 
 def test_two_boxes_of_one_file_are_not_copies(photos):

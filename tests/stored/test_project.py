@@ -1,5 +1,6 @@
 """A project as `pdml init` of 0.1.0 wrote it, without its git folder."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -25,11 +26,14 @@ def test_an_upgrade_keeps_the_users_values_and_loses_no_edit(project):
     additions = {
         "params.yaml": "# my note\n",
         "dvc.yaml": "\n  mine:\n    cmd: echo mine\n",
-        ".gitignore": "/secret\n",
+        ".gitignore": "!/notes.md\n",
         "stages/train.py": "print('my edit')\n",
     }
     for name, text in additions.items():
         (project / name).write_text((project / name).read_text() + text)
+    text = (project / "params.yaml").read_text().replace("name: toybirds", "name: custom")
+    text = re.sub(r"path: \S+", f"path: {project / 'photos'}", text, count=1)
+    (project / "params.yaml").write_text(text)
     before = read_yaml(project / "params.yaml")
     with pytest.raises(PdmlError, match="pdml upgrade"):
         load_params(project / "params.yaml")
@@ -39,6 +43,8 @@ def test_an_upgrade_keeps_the_users_values_and_loses_no_edit(project):
     for section in ("model", "loss", "train", "augment"):
         assert {key: params[section][key] for key in before[section]} == before[section]
     assert not params["model"]["learned_kappa"]
+    assert params["dataset"]["path"] == "photos"
+    assert read_yaml(project / "dvc.yaml")["stages"]["download"]["always_changed"]
     [kept] = project.glob("before-upgrade-*")
     for name, text in additions.items():
         assert text in ((kept if name.endswith(".py") else project) / name).read_text()

@@ -2,21 +2,22 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+import pdml
 from pdml.core.runtime import Runtime, launch
-from pdml.explain.explanation import Pair
-from pdml.explain.view import View
-from pdml.images.loading import Pixels
+from pdml.images.loading import Pixels, as_floats
 from pdml.images.manifest import read_table, write_table
 from pdml.models.inference import embed
+from pdml.models.storage import save_network
 from pdml.params import parse_params
-from pdml.retrieval.search import search
 from pdml.training.fit import fit, pretrained_network
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer
@@ -24,8 +25,6 @@ from tests.support import (
     CONVOLUTIONAL,
     PHOTOS,
     ROOT,
-    random_embeddings,
-    random_graph,
     random_network,
 )
 
@@ -104,24 +103,99 @@ def test_a_step_on_cuda_never_waits_for_the_device(tiny):
     assert loss.isfinite()
 
 
+@pytest.fixture
+def careless():
+    """A caller who has switched on TF32, and bfloat16 on a CPU."""
+    switches = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul]
+    before = [switch.fp32_precision for switch in switches]
+    for switch, precision in zip(switches, ["tf32", "tf32", "bf16"], strict=True):
+        switch.fp32_precision = precision
+    yield
+    for switch, precision in zip(switches, before, strict=True):
+        switch.fp32_precision = precision
+
+
+def inference(folder, device, paths):
+    model = pdml.load(folder, device)
+    items = model.embed(paths)
+    why = model.explain(*paths[:2])
+    distances = model.search(items, items, 5).distances, model.distance(items, items)
+    return items.levels, *distances, why.contributions, why.maps / why.maps.abs().max()
+
+
 @needs_cuda
 @pytest.mark.parametrize("options", [{}, PHOTOS])
-def test_search_and_explanations_on_cuda_match_the_cpu(options):
-    graph, items = random_graph(3, 8), random_embeddings(200, 3, 8)
-    expected = search(graph.metric(), items, items, 5).distances
-    torch.testing.assert_close(search(graph.cuda().metric(), items, items, 5).distances, expected)
-    network, images = random_network(**options), torch.rand(2, 3, 64, 64)
-    shares = [
-        Pair(network.to(device).graph.metric(), *(View(network, i) for i in images)).explain()
-        for device in ("cpu", "cuda")
-    ]
-    torch.testing.assert_close(
-        shares[0].contributions, shares[1].contributions, atol=1e-6, rtol=1e-3
-    )
+def test_inference_on_cuda_matches_the_cpu_more_closely_than_tf32(
+    options, birds, tmp_path, careless
+):
+    network, paths = random_network(**options), birds["path"][:40].tolist()
+    save_network(network, tmp_path / "model", confidence=None)
+    expected = inference(tmp_path / "model", "cpu", paths)
+    with torch.autocast("cuda"):
+        found = inference(tmp_path / "model", "cuda", paths)
+    torch.testing.assert_close(found[:4], expected[:4], atol=1e-5, rtol=0)
+    torch.testing.assert_close(found[4], expected[4], atol=1e-3, rtol=0)
+    images = as_floats(Pixels.of(birds[:40], network.preprocessing).read(), "cuda")
+    assert (network.cuda()(images).levels.cpu() - expected[0]).abs().max() > 1e-5
+
+
+class Precisions(TorchDispatchMode):
+    """Records in what precision each product and convolution is asked for."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if re.search("mm|conv|linear|attention", function.__name__) and args[0].numel():
+            self.seen.add((torch.backends.cuda.matmul.fp32_precision, args[0].dtype))
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("options", [{}, PHOTOS])
+def test_one_guard_covers_all_inference(options, birds, tmp_path, careless, monkeypatch):
+    save_network(random_network(**options), tmp_path / "model", confidence=None)
+    model, mode = pdml.load(tmp_path / "model", "cpu"), Precisions()
+    monkeypatch.setattr(pdml, "load", lambda *_: model)
+    mode.seen = set()
+    with mode, torch.autocast("cpu"):
+        inference(None, None, birds["path"][:3].tolist())
+    assert mode.seen == {("ieee", torch.float32)}
+
+
+def test_shared_batchnorm_keeps_its_fused_activation(tiny, monkeypatch):
+    monkeypatch.setattr("pdml.training.trainer.DistributedDataParallel", lambda *_, **__: None)
+    monkeypatch.setattr("pdml.training.trainer.build_optimiser", lambda *_: None)
+    params = tiny(CONVOLUTIONAL | {"train.freeze_batchnorm": False})
+    network = random_network(backbone="test_efficientnet.r160_in1k")
+
+    def activations():
+        return sum(isinstance(each, torch.nn.SiLU) for each in network.modules())
+
+    before, runtime = activations(), Runtime(torch.device("meta"), processes=2)
+    Trainer(Objective(network, 4, params, runtime), params)
+    assert any(isinstance(each, torch.nn.SyncBatchNorm) for each in network.modules())
+    assert activations() == before > 0
+
+
+def test_a_run_resumes_in_fp16_whatever_it_began_in(tiny):
+    def trainer(precision):
+        params = tiny({"train.precision": precision})
+        return Trainer(Objective(pretrained_network(params), 4, params, Runtime()), params)
+
+    first, second = trainer("bf16"), trainer("fp16")
+    second.load_state_dict(first.state_dict())
+    assert second.scaler.is_enabled()
+    torch.testing.assert_close(second.objective.state_dict(), first.objective.state_dict())
+
+
+def test_batchnorm_refuses_to_train_on_one_image(tiny):
+    params = tiny(CONVOLUTIONAL | {"train.freeze_batchnorm": False, "train.batch_size": 1})
+    with pytest.raises(pdml.PdmlError, match="BatchNorm cannot train on one image"):
+        Trainer(Objective(pretrained_network(params), 4, params, Runtime()), params)
 
 
 if __name__ == "__main__" and not launch("tests.training.test_devices", processes=2):
     runtime = Runtime.start("cpu", 0)
+    if not runtime.is_first:  # another machine may give an eigenvector the other sign
+        eigh = torch.linalg.eigh
+        torch.linalg.eigh = lambda x: torch.return_types.linalg_eigh((eigh(x)[0], -eigh(x)[1]))
     params = parse_params(json.loads(Path("params.json").read_text()))
     torch.save(
         work(params, read_table(Path("manifest.csv")), runtime, Path("cache")), f"{runtime.rank}.pt"

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from torch.nn.functional import normalize
 
 from pdml.core.runtime import Runtime
-from pdml.images.loading import Pixels
+from pdml.images.loading import Pixels, as_floats
 from pdml.images.manifest import rows_of
 from pdml.retrieval.scores import Task
 from pdml.training.fit import fit
@@ -58,7 +58,7 @@ def test_the_sample_is_bounded_and_its_images_have_matches(classes, size):
 def test_a_fitted_kappa_is_lower_for_hidden_and_junk_images(birds, tiny, tmp_path, changes):
     network, _ = fit(birds, tiny(changes), Runtime(), tmp_path, tmp_path / "progress")
     pixels = Pixels.of(rows_of(birds, "test"), network.preprocessing)
-    images = torch.stack([pixels[row, 0] for row in range(len(pixels))])
+    images = as_floats(pixels.read())
     hidden = images.clone()
     hidden[:, :, 8:56, 8:56] = 0
     junk = torch.stack([torch.zeros(3, 64, 64), torch.ones(3, 64, 64), torch.rand(3, 64, 64)])
