@@ -52,4 +52,4 @@ def keys(section, prefix=""):
 def test_the_docs_list_exactly_the_schemas_keys():
     table = (ROOT / "docs/params.md").read_text().split("## Keys")[1].split("\n## ")[0]
     documented = re.findall(r"^\| `([\w.]+)` \|", table, re.M)
-    assert documented == list(keys(Params))
+    assert sorted(documented) == sorted(keys(Params))

@@ -13,10 +13,11 @@ SIDE = 48
 
 _MARGIN = 5  # thumbnail pixels at each edge that are not compared, as a crop may have taken them
 _LEAST_SIDE = 16  # of an image that has enough pixels to tell a copy from a look-alike
-_PROPOSED, _LIKENESS = 2, 0.9  # pairs an image in each ordering, and their sketches' least cosine
+_PROPOSED, _LIKENESS = 3, 0.85  # pairs an image in each ordering, and their sketches' least cosine
 _BLOCK, _ORDERINGS = 512, 6
-_BLURS = (3, 3, 2, 1.5, 1, 1)  # σ in each step of the alignment
-_TOLERANCE = 0.08
+_BLURS = (3, 3, 3, 2, 1.5, 1, 1)  # σ in each step of the alignment
+_TOLERANCE = 0.16  # of the misfit. Distinct plankton and handwritten digits begin near 0.2
+_HOPELESS = 0.4  # a misfit after the three coarse steps
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
@@ -35,11 +36,18 @@ def near_copies(thumbnails: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -
         return np.empty((0, 2), int)
     sketches = np.concatenate([_sketches(thumbnails[part]) for part in _blocks(rows)])
     pairs = rows[_proposals(sketches, labels[rows])]
-    verdicts = [
-        _misfit(thumbnails[part[:, 0]], thumbnails[part[:, 1]], sizes[part].min(1)) < _TOLERANCE
-        for part in _blocks(pairs)
-    ]
-    return pairs[np.concatenate(verdicts)]
+    return matching(pairs, thumbnails, sizes)
+
+
+def matching(pairs: np.ndarray, thumbnails: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Those of the pairs of rows (p, 2) in which no part differs."""
+    for blurs, limit in [(_BLURS[:3], _HOPELESS), (_BLURS, _TOLERANCE)]:
+        misfits = [
+            _misfit(thumbnails[part[:, 0]], thumbnails[part[:, 1]], sizes[part].min(1), blurs)
+            for part in _blocks(pairs)
+        ]
+        pairs = pairs[np.concatenate(misfits) < limit]
+    return pairs
 
 
 def _sketches(thumbnails: np.ndarray) -> np.ndarray:
@@ -73,7 +81,7 @@ def _leaves(sketches: np.ndarray, rows: np.ndarray, rng: np.random.Generator) ->
     return [leaf for half in halves for leaf in _leaves(sketches, half, rng)]
 
 
-def _misfit(a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _misfit(a: np.ndarray, b: np.ndarray, sizes: np.ndarray, blurs: tuple[float, ...]) -> np.ndarray:
     """The largest local difference once `a` is laid over `b`, in units of their contrast, (p,).
 
     Gauss-Newton steps find a shift and a scale along each axis, from coarse to fine.
@@ -85,9 +93,10 @@ def _misfit(a: np.ndarray, b: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     offsets = np.linspace(-1, 1, 32, dtype=np.float32)
     warp = np.zeros((len(a), 2, 2), np.float32)  # for x and y, a shift and a stretch
     a, b = a.astype(np.float32), b.astype(np.float32)
-    for blur in _BLURS:
+    for blur in blurs:
         sigma = np.maximum(blur, SIDE / sizes).astype(np.float32)[:, :, None, None]
-        moved = _sampled(a, _sampler(grid + warp[..., :1] + warp[..., 1:] * offsets, sigma))
+        zoom = 1 + warp[..., 1:, None] / (grid[-1] - grid.mean())
+        moved = _sampled(a, _sampler(grid + warp[..., :1] + warp[..., 1:] * offsets, zoom * sigma))
         difference = _sampled(b, _sampler(grid, sigma)) - moved
         down, across = np.gradient(moved, grid[1] - grid[0], axis=(1, 2))
         slopes = [across, across * offsets, down, down * offsets[:, None]]

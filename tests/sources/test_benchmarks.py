@@ -198,4 +198,4 @@ def test_a_failed_download_says_why_and_leaves_nothing(serve, answer, md5, cause
     serve(answer(zipped_sop()) * 3, md5=md5)
     with pytest.raises(PdmlError, match=f"set dataset.path to it.\n  http.*{cause}"):
         list_benchmark("sop", None, Path("cache"))
-    assert not list(Path("cache/sop").iterdir())
+    assert not list(Path("cache/benchmarks/sop").iterdir())

@@ -80,7 +80,7 @@ def test_a_gallery_needs_no_labels_and_no_valid_split(listed):
         ("", "no header"),
         ("img/a.jpg,x\n", "no header"),
         ("path,label\n", "no rows"),
-        ("path,class\nimg/a.jpg,x\n", "no `label` column"),
+        ("path,kind\nimg/a.jpg,x\n", "no `label` column"),
         ("path,label,Label\nimg/a.jpg,x,y\n", "two `label` columns"),
         ("path,label\na.jpg,x\n", "start from the folder that holds the CSV"),
         ("path,label\nimg/a.jpg,x\n\nimg/b.jpg\n", "`label` on line 4 is empty"),

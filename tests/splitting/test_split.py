@@ -185,7 +185,7 @@ def taken_at(listing, times):
     for row, time in times.items():
         exif, path = Image.Exif(), Path(listing["path"][row]).with_suffix(".png")
         exif.get_ifd(0x8769)[0x9003] = time if " " in time else f"2024:05:01 {time}"
-        Image.open(listing["path"][row]).save(path, exif=exif)
+        Image.open(listing["path"][row]).save(path, exif=exif.tobytes())
         listing.loc[row, "path"] = str(path)
     return listing
 
