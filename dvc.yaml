@@ -40,7 +40,7 @@ stages:
     deps: [stages/evaluate.py, data/manifest.csv, data/model, data/embeddings, reports/audit.json,
            data/code/core, data/code/images, data/code/models, data/code/retrieval,
            data/code/confidence, data/code/evaluation]
-    outs: [data/queries.csv, reports/classes.csv]
+    outs: [data/queries.csv, reports/classes.csv, reports/wrong_labels.csv]
     metrics:
       - reports/metrics.json: {cache: false}
       - reports/evaluation.json: {cache: false}
@@ -59,8 +59,8 @@ stages:
     cmd: python -m stages.plot
     params: [seed, dataset, toybirds, model, loss, augment, train, confidence, evaluate, attribute]
     deps: [stages/plot.py, data/manifest.csv, data/queries.csv, data/explanations.pt,
-           reports/attribution.json, reports/audit.json, reports/evaluation.json,
-           reports/history.csv, reports/metrics.json,
+           data/embeddings/suspects.csv, reports/attribution.json, reports/audit.json,
+           reports/evaluation.json, reports/history.csv, reports/metrics.json,
            data/code/core, data/code/images, data/code/toybirds, data/code/models,
            data/code/retrieval, data/code/confidence, data/code/evaluation, data/code/explain,
            data/code/report]

@@ -90,8 +90,8 @@ train:
     reliability: 0.0005
 
 confidence:
-  galleries: 50  # resampled from the validation images, for each of the two models
-  absent_share: 0.05  # of queries, assumed to have no match in the gallery
+  galleries: 50  # drawn from the validation images, to fit it on
+  absent_share: null  # of queries, taken to have no match; null is 0.5 for one class, 0.2 for many
 
 evaluate:
   ks: [1, 2, 4, 8]

@@ -6,7 +6,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import data, kappa, peer, search, training
+from benchmarks import confidence, data, kappa, peer, search, training
 from pdml.core.files import read_json
 
 if __name__ == "__main__":
@@ -26,6 +26,7 @@ if __name__ == "__main__":
         "joined_memory": partial(training.all_proxies, "el_nivmf"),
         "step": training.step,
         "kappa": partial(kappa.kappa, options.model),
+        "confidence": partial(confidence.confidence, options.model),
         "peer": partial(peer.peer, options.images),
         **{run.__name__: partial(run, options.model, options.images) for run in searches},
         **{run.__name__: run for run in [data.metrics, data.split]},

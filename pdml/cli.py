@@ -1,6 +1,7 @@
 """The `pdml` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,13 @@ app = typer.Typer(
 MODEL = Path("data/model")
 Data = Annotated[Path | None, Option(help="Your images: a folder, an archive or a CSV.")]
 ModelFolder = Annotated[Path, Option(help="The model's folder.")]
+GalleryFolder = Annotated[Path, Option(help="What `pdml index` wrote.")]
+Queries = Annotated[Path, Argument(help="A folder with a subfolder for each label, or a CSV.")]
+AbsentShare = Annotated[
+    float | None, Option(help="The share of queries expected to have no match.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
+Skip = Annotated[bool, Option("--skip-unreadable")]
 Device = Annotated[str, Option(help="auto (CUDA, else MPS, else the CPU), cpu, cuda or mps.")]
 
 
@@ -112,7 +120,7 @@ def index(
     ],
     out: Annotated[Path, Option(help="The gallery's folder.")],
     model: Annotated[Path | None, Option(help=f"[default: the gallery's own, or {MODEL}]")] = None,
-    skip_unreadable: Annotated[bool, Option("--skip-unreadable")] = False,
+    skip_unreadable: Skip = False,
     device: Device = "auto",
 ) -> None:
     """Embed images into a gallery. Run again, it embeds only what is new or changed."""
@@ -126,24 +134,80 @@ def index(
 
 @app.command()
 def search(
-    images: list[Path],
-    gallery: Annotated[Path, Option(help="What `pdml index` wrote.")],
+    images: Annotated[list[Path], Argument(help="Images, folders of them, or CSV files.")],
+    gallery: GalleryFolder,
     k: Annotated[int, Option("-k", min=1, help="How many matches.")] = 5,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: Json = False,
+    csv: Annotated[Path | None, Option(help="Write a row for each query to this file.")] = None,
     out: Annotated[Path | None, Option(help="Draw the matches in this picture too.")] = None,
+    absent_share: AbsentShare = None,
     model: Annotated[Path | None, Option(help="[default: the gallery's own]")] = None,
     device: Device = "auto",
 ) -> None:
-    """Find each image's nearest matches, with the probability that the first is right."""
-    from pdml.serving import answers
+    """Give each image a label or "no match", with the probabilities and its nearest matches."""
+    from pdml.evaluation.spreadsheet import write_spreadsheet
+    from pdml.serving import display
     from pdml.serving.gallery import load_gallery
     from pdml.serving.model import load
+    from pdml.sources.custom import list_queries
 
+    paths, boxes = list_queries(images)
     stored = load_gallery(gallery, device)
-    found = answers.find(images, stored, load(model, device) if model else stored.model, k)
-    print(json.dumps(found, indent=2) if as_json else answers.matches_text(found))
-    if out is not None:
-        answers.draw_matches(found, out)
+    for output in (csv, out):
+        display.refuse_to_overwrite(output, [*images, *paths, *stored.table["source"].unique()])
+    if model:
+        (other := load(model, device)).require_own(stored)
+        stored = replace(stored, model=other)
+    answers = stored.query(paths, k, absent_share=absent_share, boxes=boxes, skip_unreadable=True)
+    if csv:
+        write_spreadsheet(display.answers_table(answers), csv)
+    if as_json:
+        print(json.dumps([answer.as_json() for answer in answers], indent=2))
+    elif csv:
+        print(f"The answers are in {csv}.")
+    elif len(answers) > 1 or not answers[0].error:
+        print(display.answers_text(answers))
+    if out:
+        display.draw_answers(answers, boxes, out)
+    if errors := [answer.error for answer in answers if answer.error]:
+        raise PdmlError(f"{len(errors)} of {len(answers)} queries could not be read. {errors[0]}")
+
+
+@app.command()
+def evaluate(
+    queries: Queries,
+    gallery: GalleryFolder,
+    as_json: Json = False,
+    absent_share: AbsentShare = None,
+    skip_unreadable: Skip = False,
+    device: Device = "auto",
+) -> None:
+    """Score a gallery's answers on labelled queries of your own."""
+    from pdml.serving.display import scores_text
+    from pdml.serving.gallery import load_gallery
+    from pdml.serving.trial import Trial
+
+    trial = Trial(load_gallery(gallery, device), queries, skip_unreadable)
+    scores, thresholds = trial.scores(absent_share)
+    print(json.dumps(scores, indent=2) if as_json else scores_text(scores, thresholds))
+
+
+@app.command()
+def calibrate(
+    queries: Queries,
+    gallery: GalleryFolder,
+    precision: Annotated[float, Option(help="The share of given labels to be right.")] = 0.95,
+    skip_unreadable: Skip = False,
+    device: Device = "auto",
+) -> None:
+    """Fit a gallery's probabilities to labelled queries, and set when it answers "no match"."""
+    if not 0 < precision < 1:
+        raise PdmlError(f"--precision must lie between 0 and 1, such as 0.95, not {precision:g}")
+    from pdml.serving.gallery import read_gallery
+    from pdml.serving.trial import Trial
+
+    trial = Trial(read_gallery(gallery, device), queries, skip_unreadable)
+    trial.calibration(precision).save(gallery)
 
 
 @app.command()
@@ -157,7 +221,7 @@ def explain(
     """Show why two images are as far apart as they are."""
     from pdml.report.explanations import pair_figure
     from pdml.report.style import save_figure
-    from pdml.serving.answers import explanation_text, refuse_to_overwrite
+    from pdml.serving.display import explanation_text, refuse_to_overwrite
     from pdml.serving.model import load
 
     refuse_to_overwrite(out, [a, b])

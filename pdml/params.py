@@ -47,7 +47,7 @@ class Toybirds(Section):
 
 class Confidence(Section):
     galleries: Count
-    absent_share: Share
+    absent_share: Share | None
 
 
 class Evaluate(Section):

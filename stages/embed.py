@@ -1,10 +1,13 @@
-"""Embed the test images, with and without training, and fit the confidence on validation."""
+"""Embed the images, fit the confidence on validation, and look for wrong labels."""
 
 from dataclasses import asdict
 
-from pdml.confidence.calibration import calibrate, calibration_rows
+import pandas as pd
+
+from pdml.confidence.fitting import development_rows, fit_on_validation
+from pdml.confidence.suspects import find_suspects
 from pdml.core.runtime import Runtime, launch
-from pdml.images.manifest import rows_of
+from pdml.images.manifest import read_table, rows_of, write_table
 from pdml.images.shrink import with_small_copies
 from pdml.models.backbone import Backbone
 from pdml.models.cut import cut_backbone
@@ -25,9 +28,9 @@ def main() -> None:
         runtime = Runtime.start(hardware.device, hardware.workers)
         manifest = run.images()
         network, description = load_network(paths.CHECKPOINT)
-        test, side = rows_of(manifest, "test"), 2 * network.preprocessing.size
-        held_out = with_small_copies(
-            calibration_rows(manifest), side, paths.CACHE / "images", runtime
+        test, seen = rows_of(manifest, "test"), development_rows(manifest)
+        small = with_small_copies(
+            seen, 2 * network.preprocessing.size, paths.CACHE / "images", runtime
         )
 
         def trunk_of(backbone: Backbone, precision: str = "fp32") -> Trunk:
@@ -36,22 +39,24 @@ def main() -> None:
 
         backbone = network.to(runtime.device).backbone
         as_in_training = trunk_of(backbone, description["params"]["train"]["precision"])
-        known = embed_rows(network, as_in_training, held_out) if len(held_out) else None
+        known = embed_rows(network, as_in_training, small)
         items = embed_rows(network, trunk_of(backbone), test)
         pretrained = untrained_backbone(network, run.weights)
         untrained = pooled_features(trunk_of(pretrained), test)
         if not runtime.is_first:
             return
-        calibration = calibrate(
-            network.graph.metric(),
-            items[:0] if known is None else known,
-            Task.of(held_out),
-            **params.confidence.model_dump(),
-        )
+        metric, settings = network.graph.metric(), params.confidence.model_dump()
+        posterior = fit_on_validation(metric, known, Task.of(seen), **settings)
         items.save(paths.EMBEDDINGS)
         Embeddings.from_vectors(untrained).save(paths.UNTRAINED)
-        confidence = calibration and asdict(calibration)
+        confidence = posterior and asdict(posterior)
         save_network(network, paths.MODEL, params=description["params"], confidence=confidence)
+
+        stored = read_table(paths.MANIFEST)  # whose paths are the same on every machine
+        sets = [(known, development_rows(stored)), (items, rows_of(stored, "test"))]
+        suspects = pd.concat(find_suspects(metric, *each, posterior) for each in sets)
+        suspects = suspects.sort_values("odds", ascending=False).drop_duplicates(["path", "label"])
+        write_table(suspects, paths.SUSPECTS)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Score retrieval and confidence on the test set."""
 
-from pdml.confidence.calibration import Calibration
+from pdml.confidence.posterior import Posterior
+from pdml.confidence.suspects import read_suspects
 from pdml.core.files import read_json, write_json
 from pdml.core.runtime import Runtime
 from pdml.evaluation.evaluate import evaluate
@@ -18,7 +19,7 @@ with stage("evaluate") as run:
         Embeddings.load(paths.EMBEDDINGS),
         Embeddings.load(paths.UNTRAINED).vectors,
         network.graph.to(Runtime.start(run.params.hardware.device).device).metric(),
-        Calibration.stored_in(description),
+        Posterior.stored_in(description),
         **run.params.evaluate.model_dump(),
     )
     held_out = read_json(paths.AUDIT)["held_out"]
@@ -27,3 +28,4 @@ with stage("evaluate") as run:
     write_json(paths.EVALUATION, result.facts)
     write_table(result.queries.reset_index(names="row"), paths.QUERIES)
     write_spreadsheet(result.classes, paths.CLASSES)
+    write_spreadsheet(read_suspects(paths.SUSPECTS), paths.WRONG_LABELS)

@@ -13,6 +13,7 @@ CHECKPOINT = Path("data/checkpoint")
 MODEL = Path("data/model")
 EMBEDDINGS = Path("data/embeddings/test.safetensors")
 UNTRAINED = Path("data/embeddings/untrained.safetensors")
+SUSPECTS = Path("data/embeddings/suspects.csv")
 QUERIES = Path("data/queries.csv")
 EXPLANATIONS = Path("data/explanations.pt")
 
@@ -23,6 +24,7 @@ VALIDATION = REPORTS / "validation.json"
 METRICS = REPORTS / "metrics.json"
 EVALUATION = REPORTS / "evaluation.json"
 CLASSES = REPORTS / "classes.csv"
+WRONG_LABELS = REPORTS / "wrong_labels.csv"
 ATTRIBUTION = REPORTS / "attribution.json"
 FIGURES = REPORTS / "figures"
 PAGE = REPORTS / "index.html"

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from pdml.confidence.suspects import read_suspects
 from pdml.core.files import read_json
 from pdml.explain.attribute import load_triplets
 from pdml.images.manifest import rows_of
@@ -20,6 +21,8 @@ with stage("plot") as run:
         facts=read_json(paths.EVALUATION),
         test=rows_of(run.images(), "test"),
         queries=pd.read_csv(paths.QUERIES, index_col="row"),
+        suspects=read_suspects(paths.SUSPECTS),
+        root=run.root(),
         triplets=load_triplets(paths.EXPLANATIONS),
         faithfulness=read_json(paths.ATTRIBUTION),
     )

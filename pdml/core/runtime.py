@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -162,16 +163,39 @@ def full_precision() -> Iterator[None]:
 
     It is also a decorator. The caller's settings are restored afterwards.
     """
-    backends: Any = torch.backends
-    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
-    switches.append(backends.mkldnn.conv)
     with ExitStack() as stack:
-        for switch in switches:
-            stack.callback(_restore, switch, switch.fp32_precision)
-            switch.fp32_precision = "ieee"
+        stack.enter_context(_IEEE)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
+
+
+class _Ieee:
+    """torch's switches are the whole process's: the first thread in sets them, the last resets."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        cuda: Any = torch.backends.cuda
+        cudnn: Any = torch.backends.cudnn
+        cpu: Any = torch.backends.mkldnn
+        with self.lock:
+            self.users += 1
+            for switch in (
+                (cuda.matmul, cudnn.conv, cpu.matmul, cpu.conv) if self.users == 1 else ()
+            ):
+                self.undo.callback(_restore, switch, switch.fp32_precision)
+                switch.fp32_precision = "ieee"
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.undo.close()
+
+
+_IEEE = _Ieee()
 
 
 def _restore(switch: Any, precision: str) -> None:

@@ -8,10 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pdml.confidence.calibration import NEIGHBOURS, Calibration
+from pdml.confidence.evidence import NEIGHBOURS
+from pdml.confidence.posterior import Posterior
 from pdml.core.files import digest
-from pdml.evaluation.metrics import auroc, cluster_nmi, for_cosine
-from pdml.evaluation.statistics import calibration_error, recall_interval
+from pdml.evaluation.metrics import cluster_nmi, for_cosine
+from pdml.evaluation.statistics import recall_interval
+from pdml.evaluation.trust import confidences, thin_galleries, trust_metrics
 from pdml.images.manifest import boxes
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
@@ -30,8 +32,8 @@ class Evaluation:
     """What the metrics were measured on, and figures that are not fractions."""
     queries: pd.DataFrame
     """A row for each scored query, surest first, indexed by its row in the test set: `kappa`,
-    `right`, `rank`, `map@r`, `confidence` (NaN if not fitted), and for its j-th neighbour from 1
-    `neighbour_j` (a row, or −1 for none) and `distance_j`."""
+    `right`, `rank`, `map@r`, the `confidences` (NaN if not fitted), and for its j-th neighbour
+    from 1 `neighbour_j` (a row, or −1 for none) and `distance_j`."""
     classes: pd.DataFrame
     """A row for each class, worst first."""
 
@@ -41,7 +43,7 @@ def evaluate(
     items: Embeddings,
     untrained: Tensor,
     metric: Metric,
-    calibration: Calibration | None,
+    posterior: Posterior | None,
     *,
     ks: Sequence[int],
     map_at_1000: bool,
@@ -52,15 +54,19 @@ def evaluate(
     cosine = Metric.euclidean(metric.mixing.device)
     scores, found = scored_search(metric, items, task, max(ks), map_at_1000, NEIGHBOURS)
     before = mean_scores(query_scores(cosine, for_cosine(untrained), task, max(ks)), ks)
-    queries, trust = _queries(metric, items, task, found, calibration)
-    queries = queries.join(scores[["rank", "map@r"]])
+    queries = _queries(items, task, found).join(scores[["rank", "map@r"]])
+    queries = queries.join(confidences(metric, items, task, found, posterior))
     labels = test["label"][queries.index]
+    classes = torch.tensor([len(task.labels[task.gallery].unique())])
+    absent_share = round(posterior.prior(classes).item(), 6) if posterior else None
 
     metrics: dict[str, float | None] = {**mean_scores(scores, ks)}
     metrics.setdefault("map@1000", None)
     metrics["nmi"] = cluster_nmi(items.vectors, task.labels) if nmi else None
     metrics["recall@1_low"], metrics["recall@1_high"] = recall_interval(scores["rank"] == 1, labels)
-    metrics |= {f"untrained_{name}": value for name, value in before.items()} | trust
+    metrics |= {f"untrained_{name}": value for name, value in before.items()}
+    metrics |= thin_galleries(metric, items, task, posterior)
+    metrics |= trust_metrics(queries, labels, absent_share)
     for name, other in ablations(metric, items).items():
         metrics[f"{name}_recall@1"] = task.recall(*other)
 
@@ -69,6 +75,8 @@ def evaluate(
         "queries": len(queries),
         "unmatched_queries": int(test["is_query"].sum()) - len(queries),
         "gallery": len(task.gallery),
+        "mistakes": int((~queries["right"]).sum()),
+        "absent_share": absent_share,
     }
     if "hidden" in test:
         correlation = test["hidden"].corr(pd.Series(items.kappa.numpy()), method="spearman")
@@ -77,36 +85,12 @@ def evaluate(
     return Evaluation(metrics, facts, queries, class_table(queries, test["label"]))
 
 
-def _queries(
-    metric: Metric,
-    items: Embeddings,
-    task: Task,
-    found: Neighbours,
-    calibration: Calibration | None,
-) -> tuple[pd.DataFrame, dict[str, float | None]]:
-    """The table of queries, and how well each signal tells a right top match from a wrong one."""
-    kappa, labels = items.kappa[task.queries], task.labels[task.gallery]
-    columns = {"kappa": kappa, "right": task.hits(found)[:, 0], "confidence": kappa * torch.nan}
+def _queries(items: Embeddings, task: Task, found: Neighbours) -> pd.DataFrame:
+    columns = {"kappa": items.kappa[task.queries], "right": task.hits(found)[:, 0]}
     rows = torch.where(found.distances.isfinite(), task.gallery[found.indices], -1)
     for j in range(min(SHOWN, rows.shape[1])):
         columns |= {f"neighbour_{j + 1}": rows[:, j], f"distance_{j + 1}": found.distances[:, j]}
-    table = pd.DataFrame({k: v.numpy() for k, v in columns.items()}, index=task.queries.tolist())
-    right = table["right"]
-    trust = {
-        "r_auroc": auroc(right, table["kappa"]),
-        "similarity_auroc": auroc(right, -table["distance_1"]),
-    }
-    modes = {"unlabelled_confidence": None, "confidence": labels}
-    trust |= {f"{name}_{key}": None for name in modes for key in ("auroc", "ece", "if_absent")}
-    if calibration is None:
-        return table, trust
-    strangers = replace(task, groups=task.labels).search(metric, items, NEIGHBOURS)
-    for name, known in modes.items():
-        table["confidence"] = calibration(kappa, found, known).numpy()
-        trust[f"{name}_auroc"] = auroc(right, table["confidence"])
-        trust[f"{name}_ece"] = calibration_error(right, table["confidence"])
-        trust[f"{name}_if_absent"] = calibration(kappa, strangers, known).mean().item()
-    return table, trust
+    return pd.DataFrame({k: v.numpy() for k, v in columns.items()}, index=task.queries.tolist())
 
 
 def ablations(metric: Metric, items: Embeddings) -> dict[str, tuple[Metric, Embeddings]]:

@@ -46,6 +46,8 @@ def retrieval_metrics(
         others, other_names = _labelled(gallery, gallery_labels)
         if others.levels.shape[1:] != items.levels.shape[1:]:
             raise PdmlError("the queries and the gallery have embeddings of different sizes")
+        if isinstance(names[0], str) != isinstance(other_names[0], str):
+            raise PdmlError("labels and gallery_labels must both be text, or both numbers")
         items = Embeddings.concatenate([items, others])
         task = Task.leave_one_out(np.concatenate([names, other_names]))
         task = replace(task, queries=task.queries[:count], gallery=task.gallery[count:])

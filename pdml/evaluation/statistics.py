@@ -1,5 +1,7 @@
 """Intervals and calibration."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
@@ -20,6 +22,28 @@ def recall_interval(right: pd.Series, labels: pd.Series) -> tuple[float, float]:
     middle = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return max(0.0, float(middle - reach)), min(1.0, float(middle + reach))
+
+
+def bootstrap_interval(
+    statistic: Callable[[pd.DataFrame], float | None], table: pd.DataFrame, labels: pd.Series
+) -> tuple[float | None, float | None]:
+    """A 95% interval, by drawing whole classes again, or with few of those single queries."""
+    groups = list(labels.reset_index(drop=True).groupby(labels.to_numpy()).indices.values())
+    groups = groups if len(groups) >= 10 else list(np.arange(len(table))[:, None])
+    draws = np.random.default_rng(0).integers(len(groups), size=(200, len(groups)))
+    values = [statistic(table.iloc[np.concatenate([groups[i] for i in draw])]) for draw in draws]
+    defined = [value for value in values if value is not None]
+    return tuple(np.quantile(defined, [0.025, 0.975]).tolist()) if defined else (None, None)
+
+
+def with_strangers(queries: pd.DataFrame, share: float) -> tuple[pd.Series, pd.Series]:
+    """`right` and `confidence`, with that share of queries whose class has been taken away."""
+    count = min(round(len(queries) * share / (1 - share)), 20 * len(queries))
+    absent = queries["confidence_if_absent"].sort_index()
+    absent = absent.sample(count, replace=count > len(queries), random_state=0)
+    confidence = pd.concat([queries["confidence"], absent], ignore_index=True)
+    right = np.r_[queries["right"], np.zeros(count, bool)]
+    return pd.Series(right), confidence
 
 
 def reliability_bins(right: pd.Series, confidence: pd.Series) -> pd.DataFrame:

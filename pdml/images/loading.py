@@ -34,9 +34,8 @@ class Pixels:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def take(self, rows: Iterable[int]) -> "Pixels":
-        rows = list(rows)
-        sources, boxes = ([each[row] for row in rows] for each in (self.sources, self.boxes))
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Pixels":
+        sources, boxes = [self.sources[row] for row in rows], [self.boxes[row] for row in rows]
         return replace(self, sources=sources, boxes=boxes)
 
     def read(self, seeds: Iterable[int] | None = None) -> np.ndarray:

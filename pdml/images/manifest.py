@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from pdml.core.files import atomic
@@ -22,8 +23,8 @@ from pdml.images.reading import Box
 SPLITS = ["train", "validation", "test"]
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev", "eval"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing", "eval"], "test"),
 }
 """What users call each split, in folder names and in CSV files."""
 
@@ -92,6 +93,15 @@ def boxes(table: pd.DataFrame) -> list[Box | None]:
         None if pd.isna(left) else (int(left), int(top), int(right), int(bottom))
         for left, top, right, bottom in table[BOX_COLUMNS].itertuples(index=False)
     ]
+
+
+def cut_sizes(table: pd.DataFrame) -> np.ndarray:
+    """Each row's width and height once it is cut to its box, (n, 2)."""
+    sizes = table[["width", "height"]].to_numpy(float)
+    if "x_1" not in table:
+        return sizes
+    left, top, right, bottom = table[BOX_COLUMNS].to_numpy(float, na_value=np.nan).T
+    return np.fmin(sizes, np.c_[right - left, bottom - top])
 
 
 def with_test_set(split: pd.Series) -> pd.Series:

@@ -24,14 +24,17 @@ class Preprocessing:
     std: tuple[float, float, float]
 
     def __call__(self, image: Image) -> np.ndarray:
-        if self.crop and max(image.size) > MAX_ASPECT * min(image.size):
-            raise PdmlError(
-                f"{image.width}×{image.height} is too thin for the model's centre crop: the limit "
-                f"is {MAX_ASPECT} to 1. Cut out the part that matters."
-            )
+        self.require_fit(*image.size)
         sides = [round(self.size / self.crop)] if self.crop else [self.size, self.size]
         image = functional.resize(image, sides, InterpolationMode(self.interpolation))
         return np.asarray(functional.center_crop(image, [self.size, self.size]))
+
+    def require_fit(self, width: float, height: float, name: str = "") -> None:
+        if self.crop and max(width, height) > MAX_ASPECT * min(width, height):
+            raise PdmlError(
+                f"{name}{width:.0f}×{height:.0f} is too thin for the model's centre crop: the "
+                f"limit is {MAX_ASPECT} to 1. Cut out the part that matters."
+            )
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,13 @@ class ProbabilisticProxyLoss(nn.Module):
         num_classes: int,
         embedding_size: int,
         distance: str = "el_nivmf",
-        omega: float = 0.0,
+        omega: float = 0.1,
         *,
         base: BaseLoss = ProxyAnchor(),  # noqa: B008
         draws: int = 5,
         proxy_kappa: float = 16.0,
         image_kappa: float | None = None,
-        logit_scale: float = 5.0,
+        logit_scale: float = 8.0,
         rescale: bool = True,
     ) -> None:
         super().__init__()
@@ -114,7 +114,8 @@ class ProbabilisticProxyLoss(nn.Module):
 
 def _as_numbers(labels: Any) -> Tensor:
     try:
-        return labels if isinstance(labels, Tensor) else torch.tensor(np.array(labels))
+        numbers = labels if isinstance(labels, Tensor) else torch.tensor(np.array(labels))
+        return numbers if numbers.is_floating_point() else numbers.long()
     except (TypeError, ValueError):
         raise PdmlError("labels must be class numbers from 0: number the classes first") from None
 

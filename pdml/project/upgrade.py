@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,7 +67,7 @@ def _current_texts(folder: Path) -> dict[str, str]:
     """The stages, with dvc.yaml and .gitignore keeping what the user has added to them."""
     template = template_files()
     texts = {name: text for name, text in template.items() if name.startswith("stages/")}
-    ignored = _with_own_lines(template[".gitignore"], _text(folder / ".gitignore"))
+    ignored = _with_own_lines(template[".gitignore"], _text(folder / ".gitignore"), folder)
     yaml, old, pipeline = YAML(), read_yaml(folder / "dvc.yaml"), io.StringIO()
     yaml.indent(sequence=4, offset=2)
     yaml.width = 4096
@@ -75,13 +76,19 @@ def _current_texts(folder: Path) -> dict[str, str]:
     return texts | {".gitignore": ignored, "dvc.yaml": pipeline.getvalue()}
 
 
-def _with_own_lines(new: str, old: str) -> str:
+def _with_own_lines(new: str, old: str, folder: Path) -> str:
     """The new .gitignore, with what the user appended to the old one or allowed in it."""
     lines = old.splitlines()
     if "*" in lines:
         return old
     end = lines.index(_LAST_IGNORED) if _LAST_IGNORED in lines else len(lines)
     own = [line for line in lines[:end] if line.startswith("!")] + lines[end + 1 :]
+    # DVC passes over its own files where git ignores them, even tracked ones.
+    tracked = ["git", "ls-files", "-z", "*.dvc", "*/dvc.yaml", "*/dvc.lock"]
+    names = subprocess.run(tracked, cwd=folder, capture_output=True, text=True, check=False).stdout
+    for path in map(Path, filter(None, names.split("\0"))):
+        own += [*(f"!/{parent}/" for parent in reversed(path.parents[:-1])), f"!/{path}"]
+    own = list(dict.fromkeys(own))
     return new + "".join(f"{line}\n" for line in own if line not in new.splitlines())
 
 

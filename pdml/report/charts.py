@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pdml.evaluation.statistics import calibration_error, reliability_bins
+from pdml.evaluation.statistics import calibration_error, reliability_bins, with_strangers
 from pdml.report import style
 from pdml.report.style import BLUE, GREY, MUTED, ORANGE, legend, literal, restrain
 
@@ -81,9 +81,9 @@ def risk_coverage_figure(queries: pd.DataFrame) -> Figure:
     return figure
 
 
-def reliability_figure(queries: pd.DataFrame) -> Figure:
+def reliability_figure(queries: pd.DataFrame, absent_share: float) -> Figure:
     """The share of right top matches against the confidence that was stated for them."""
-    outcomes = queries["right"], queries["confidence"]
+    outcomes = with_strangers(queries, absent_share)
     bins, error = reliability_bins(*outcomes), calibration_error(*outcomes)
     caption = (
         f"Above the diagonal it is too modest, below it too sure. Mean gap (ECE): {error:.1%}."

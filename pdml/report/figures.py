@@ -50,7 +50,10 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
     yield "certainty", _certainty(results)
     yield "risk_coverage", charts.risk_coverage_figure(results.queries)
     if results.calibrated:
-        yield "reliability", charts.reliability_figure(results.queries)
+        yield (
+            "reliability",
+            charts.reliability_figure(results.queries, results.facts["absent_share"]),
+        )
     yield "faithfulness", charts.faithfulness_figure(results.faithfulness["hiding"])
     for name, triplet in zip(example_names(results), results.triplets, strict=True):
         labels = [results.label(row) for row in triplet.rows]

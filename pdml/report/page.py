@@ -36,6 +36,7 @@ def write_page(results: Results, figures: Mapping[str, Path], path: Path) -> Non
         examples=list(zip(example_names(results), results.triplets, strict=True)),
         classes=classes.head(_CLASSES).fillna({"mistaken_for": ""}).to_dict("records"),
         mistakes=ranked[~ranked["right"]].head(_MISTAKES).to_dict("index"),
+        suspects=results.suspects.head(_MISTAKES).to_dict("records"),
         params={key: json.dumps(value, ensure_ascii=False) for key, value in params.items()},
     )
     with atomic(path) as partial:

@@ -64,6 +64,20 @@ class Task:
             )
         return Task(self.labels, self.groups, queries, self.gallery)
 
+    def thinned(self, classes: Tensor, images: int, rng: np.random.Generator) -> "Task":
+        """With a gallery of up to `images` random images of each of `classes`, which do not ask.
+
+        A class keeps one image out of the gallery, unless it has no other.
+        """
+        members = self.gallery[torch.isin(self.labels[self.gallery], classes)]
+        members = members[rng.permutation(len(members))]
+        by_class = pd.Series(self.labels[members].numpy()).groupby(self.labels[members].numpy())
+        room = (by_class.transform("size") - 1).clip(1, images)
+        gallery = members[torch.tensor((by_class.cumcount() < room).to_numpy())]
+        return Task(
+            self.labels, self.groups, self.queries[~torch.isin(self.queries, gallery)], gallery
+        )
+
     def search(self, metric: Metric, items: Embeddings, k: int) -> Neighbours:
         """Each query's neighbours, by their places in the gallery."""
         return search(metric, items[self.queries], items[self.gallery], k, self.exclusions())

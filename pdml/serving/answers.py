@@ -1,90 +1,86 @@
-"""Search results and explanations, as the command line gives them."""
+"""What a gallery says of a query, and the one way from neighbours to that."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from pdml.confidence.calibration import NEIGHBOURS
-from pdml.core.errors import PdmlError
-from pdml.explain.explanation import Explanation
-from pdml.images.reading import read_image
-from pdml.report.matches import Row, Tile, matches_figure
-from pdml.report.style import save_figure
-from pdml.serving.gallery import Gallery
-from pdml.serving.model import Model
+from pdml.confidence.evidence import Classes
+from pdml.confidence.posterior import Belief
+from pdml.images.reading import Box
+from pdml.retrieval.search import Neighbours
 
-Answer = dict[str, Any]
+LABELS = 5
+"""The most labels that an answer lists."""
 
 
-def find(images: Sequence[Path], gallery: Gallery, model: Model, k: int) -> list[Answer]:
-    """For each image its `query`, `confidence` and `matches`, as JSON can hold them."""
-    items = model.embed(images)
-    neighbours, sure = model.search(items, gallery, max(k, NEIGHBOURS)), [None] * len(items)
-    if model.calibration:
-        sure = model.calibration(items.kappa, neighbours, gallery.labels).tolist()
-    answers = []
-    for image, confidence, near, rows in zip(images, sure, *neighbours.nearest(k), strict=True):
-        found = gallery.table.iloc[rows.tolist()].assign(distance=near.tolist()).itertuples()
+@dataclass(frozen=True)
+class Match:
+    rank: int
+    path: str
+    label: str | None
+    distance: float
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
+class Label:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    """With a model that has no confidence, it has only `query` and `matches`."""
+
+    query: str
+    """The image's path, or its number among the queries."""
+    label: str | None = None
+    """The first of `labels` if it is likely enough; None is "no match"."""
+    labels: list[Label] = field(default_factory=list)
+    """The likeliest labels, best first."""
+    unknown: float | None = None
+    """The probability that the gallery lacks the query's class."""
+    confidence: float | None = None
+    """The probability that the first of `matches` is of the query's class."""
+    matches: list[Match] = field(default_factory=list)
+    error: str | None = None
+    """Why the query could not be read."""
+
+    def as_json(self) -> dict[str, Any]:
+        """The same keys, but for a `box` or `error` that is None."""
+
+        def present(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in pairs if value or key not in ("box", "error")}
+
+        return asdict(self, dict_factory=present)
+
+
+def make_answers(
+    names: Sequence[str],
+    table: pd.DataFrame,
+    found: Neighbours,
+    classes: Classes,
+    belief: Belief | None,
+    threshold: float,
+) -> Iterator[Answer]:
+    """An answer for each query, with all that was `found` among the gallery's rows `table`."""
+    columns = [table[name].to_numpy() for name in ("path", "label", "box")]
+    for number, name in enumerate(names):
+        rows, distances = found.indices[number].numpy(), found.distances[number].tolist()
+        cells = zip(*(column[rows] for column in columns), distances, strict=True)
         matches = [
-            {"rank": rank, "path": row.path, "label": row.label or None, "distance": row.distance}
-            | ({"box": row.box} if row.box else {})
-            for rank, row in enumerate(found, 1)
+            Match(rank, path, label or None, distance, box and tuple(box))
+            for rank, (path, label, box, distance) in enumerate(cells, 1)
         ]
-        answers.append({"query": str(image), "confidence": confidence, "matches": matches})
-    return answers
-
-
-def matches_text(answers: list[Answer]) -> str:
-    tables = []
-    for answer in answers:
-        table = pd.DataFrame(answer["matches"]).fillna("-")
-        table[["path", "label"]] = table[["path", "label"]].map(_printable)
-        lines = table.to_string(index=False, float_format="{:.4f}".format)
-        tables.append(f"{_printable(answer['query'])}: {_confidence(answer)}\n{lines}")
-    return "\n\n".join(tables)
-
-
-def draw_matches(answers: list[Answer], path: Path) -> None:
-    def tile(match: Answer) -> Tile:
-        caption = f"{match['label'] or Path(match['path']).name}\n{match['distance']:.3f}"
-        return Tile(read_image(match["path"], match.get("box")), caption)
-
-    rows = []
-    for answer in answers:
-        refuse_to_overwrite(path, [answer["query"], *(m["path"] for m in answer["matches"])])
-        caption = f"{Path(answer['query']).name}\n{_confidence(answer)}"
-        rows.append(
-            Row(Tile(read_image(answer["query"]), caption), list(map(tile, answer["matches"])))
-        )
-    save_figure(matches_figure(rows), path)
-
-
-def explanation_text(explanation: Explanation, count: int = 5) -> str:
-    """The distance, each level's share of it, and the nodes that add most."""
-    shares = explanation.contributions
-    levels = ", ".join(f"level {n} {share:.4f}" for n, share in enumerate(shares.sum(1), 1))
-    lines = [f"distance {explanation.distance:.4f}: {levels}", "largest contributions:"]
-    for place in shares.flatten().argsort(descending=True)[:count].tolist():
-        level, node = divmod(place, shares.shape[1])
-        lines.append(
-            f"  level {level + 1} node {node:<5}{shares[level, node]:.4f}"
-            f"  (reliability {explanation.reliabilities[level, node]:.2f})"
-        )
-    return "\n".join(lines)
-
-
-def refuse_to_overwrite(out: Path, images: Iterable[str | Path]) -> None:
-    if any(out.resolve() == Path(image).resolve() for image in images):
-        raise PdmlError(f"--out {out} is one of the images, and would overwrite it")
-
-
-def _confidence(answer: Answer) -> str:
-    sure = answer["confidence"]
-    return "no confidence fitted" if sure is None else f"confidence {sure:.0%}"
-
-
-def _printable(text: str) -> str:
-    """Keep a name's control characters from acting on the terminal."""
-    return text if text.isprintable() else repr(text)
+        if belief is None:
+            yield Answer(name, matches=matches)
+            continue
+        probabilities, places = belief.labels[number].topk(LABELS)
+        numbers = classes.numbers[belief.evidence.indices[number, places]].tolist()
+        ranked = zip(numbers, probabilities.tolist(), strict=True)
+        labels = [Label(classes.names[n], probability) for n, probability in ranked if probability]
+        label = labels[0].label if labels and labels[0].probability >= threshold else None
+        unknown, confidence = belief.unknown[number].item(), belief.confidence[number].item()
+        yield Answer(name, label, labels, unknown, confidence, matches)

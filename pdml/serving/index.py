@@ -11,10 +11,9 @@ from pdml.images.loading import Pixels
 from pdml.images.manifest import boxes
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
-from pdml.serving.gallery import Gallery, load_gallery, save_gallery
+from pdml.serving.gallery import Gallery, read_gallery, save_gallery
 from pdml.serving.model import Model
-from pdml.sources.tables import list_csv
-from pdml.sources.walk import find_images
+from pdml.sources.custom import list_images
 from pdml.splitting.verify import verify_images
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ def index(source: Path, folder: Path, model: Model, skip_unreadable: bool = Fals
     The source's images replace those that it gave before. Other sources' images stay.
     """
     table = _list(source.resolve())
-    old = load_gallery(folder, "cpu") if folder.exists() and any(folder.iterdir()) else None
+    old = read_gallery(folder, "cpu") if folder.exists() and any(folder.iterdir()) else None
     if old is not None and old.model.identity != model.identity:
         raise PdmlError(
             f"the gallery in {folder} was made by another model: leave out --model to use its own, "
@@ -53,27 +52,21 @@ def index(source: Path, folder: Path, model: Model, skip_unreadable: bool = Fals
         table = pd.concat([_from_other_sources(old.table, table), table], ignore_index=True)
         dropped = int((~old.table["path"].isin(table["path"])).sum())
     items = Embeddings.concatenate(parts)[table["content"].map(places).tolist()]
-    gallery = Gallery(**items.tensors(), table=table.reset_index(drop=True), model=model)
+    table, calibration = table.reset_index(drop=True), old.calibration if old else None
+    gallery = Gallery(**items.tensors(), table=table, model=model, calibration=calibration)
     save_gallery(gallery, folder)
     log.info("%s holds %d images: %d embedded, %d dropped", folder, len(table), len(fresh), dropped)
+    gallery.warn_if_changed()
     return gallery
 
 
 def _list(source: Path) -> pd.DataFrame:
-    if source.is_dir():
-        paths = find_images(source)
-        labels = ["/".join(path.relative_to(source).parts[:-1]) for path in paths]
-        table = pd.DataFrame({"path": list(map(str, paths)), "label": labels})
-    elif source.is_file():
-        table = list_csv(source, labelled=False)
-    else:
-        raise PdmlError(f"{source} does not exist; the gallery is left as it was")
-    if table.empty:
-        raise PdmlError(f"{source} holds no images; the gallery is left as it was")
+    try:
+        table = list_images(source)
+    except PdmlError as error:
+        raise PdmlError(f"{error}\nThe gallery is left as it was.") from None
     contents = list(map(_content, table["path"], boxes(table)))
-    return table.assign(
-        label=table.get("label", ""), box=boxes(table), content=contents, source=str(source)
-    )
+    return table.assign(box=boxes(table), content=contents, source=str(source))
 
 
 def _content(path: str, box: object) -> str:

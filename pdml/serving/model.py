@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from pdml.confidence.calibration import NEIGHBOURS, Calibration
+from pdml.confidence.evidence import Classes, evidence_for
+from pdml.confidence.posterior import Posterior
 from pdml.core.errors import PdmlError
 from pdml.core.files import digest
 from pdml.core.runtime import Runtime
@@ -30,10 +31,10 @@ class Model:
 
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         network, description = load_network(folder)
-        self.folder, self.runtime = folder, runtime
+        self.folder, self.runtime, self.description = folder, runtime, description
         self.network = network.to(runtime.device)
         self.metric = network.graph.metric()
-        self.calibration = Calibration.stored_in(description)
+        self.posterior = Posterior.stored_in(description)
         self.identity = digest(description["weights_sha256"], description["preprocessing"])
         """Equal for two models that embed alike."""
 
@@ -47,32 +48,44 @@ class Model:
 
     def distance(self, items: Embeddings, others: Embeddings) -> Tensor:
         """The distance of every pair, (n, m)."""
-        self._require_own(items, others)
+        self.require_own(items, others)
         return all_distances(self.metric, items, others).cpu()
 
     def search(self, items: Embeddings, gallery: Embeddings, k: int = 5) -> Neighbours:
         """The exact nearest gallery items: (distances, indices), (n, min(k, m)), nearest first."""
-        self._require_own(items, gallery)
+        self.require_own(items, gallery)
         return search(self.metric, items, gallery, k)
 
-    def confidence(self, items: Embeddings, gallery: Embeddings, labels: Any = None) -> Tensor:
+    def confidence(
+        self,
+        items: Embeddings,
+        gallery: Embeddings,
+        labels: Any = None,
+        absent_share: float | None = None,
+    ) -> Tensor:
         """The probability that each item's top match is of its class, (n,).
 
-        The gallery's labels (m,) make it much sharper. A stored gallery brings its own.
+        The gallery's labels (m,) make it sharper. A stored gallery brings them, and its fit.
         """
-        if self.calibration is None:
-            raise PdmlError("this model has no confidence: it had too few validation images")
-        labels = getattr(gallery, "labels", None) if labels is None else labels
+        self.require_own(items, gallery)
+        stored: Any = gallery if hasattr(gallery, "calibration") else None
         if labels is not None and len(labels) != len(gallery):
             raise PdmlError(f"there are {len(labels)} labels for {len(gallery)} gallery images")
-        return self.calibration(items.kappa, self.search(items, gallery, NEIGHBOURS), labels)
+        if (posterior := stored.posterior if stored else self.posterior) is None:
+            raise PdmlError(
+                "this model has no confidence, as it had too few validation images: index a "
+                "gallery, and run `pdml calibrate`"
+            )
+        classes = stored.classes if stored and labels is None else Classes.of(labels, len(gallery))
+        evidence = evidence_for(self.metric, items, gallery, classes)
+        return posterior.assuming(absent_share)(evidence).confidence
 
     def explain(self, a: Source, b: Source) -> Explanation:
         """Take two images' `.distance` apart into `.contributions` (L, M), with maps."""
         pixels = as_floats(Pixels([a, b], [None, None], self.network.preprocessing).read())
         return Pair(self.metric, *(View(self.network, each) for each in pixels)).explain()
 
-    def _require_own(self, *sets: Embeddings) -> None:
+    def require_own(self, *sets: Embeddings) -> None:
         for items in sets:
             if not isinstance(items, Embeddings):
                 raise PdmlError("expected what model.embed or pdml.load_gallery returns")

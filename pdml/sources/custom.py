@@ -7,11 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.images.manifest import SPLITS, with_test_set
+from pdml.images.manifest import SPLITS, boxes, with_test_set
+from pdml.images.reading import Box
 from pdml.sources import archives
-from pdml.sources.folders import common_folder, list_folders, role_of
+from pdml.sources.folders import common_folder, list_folders, role_of, tidy
 from pdml.sources.tables import list_csv, lists_labelled_images
-from pdml.sources.walk import find_files, is_image
+from pdml.sources.walk import find_files, find_images, is_image
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,33 @@ def list_custom(path: Path, cache: Path) -> pd.DataFrame:
     )
 
 
+def list_images(source: Path) -> pd.DataFrame:
+    """The images of a folder or CSV, to index or to ask with. A missing `label` is ""."""
+    if source.is_dir():
+        paths = find_images(source)
+        labels = ["/".join(map(tidy, path.relative_to(source).parts[:-1])) for path in paths]
+        table = pd.DataFrame({"path": list(map(str, paths)), "label": labels})
+    elif source.is_file():
+        table = list_csv(source, labelled=False)
+    else:
+        raise PdmlError(f"{source} does not exist")
+    if table.empty:
+        raise PdmlError(f"{source} holds no images")
+    return table.assign(label=table.get("label", ""))
+
+
+def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
+    """The paths and boxes of images, given one by one or as folders and CSV files."""
+    tables = [
+        list_images(source)
+        if source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES
+        else pd.DataFrame({"path": [str(source)]})
+        for source in sources
+    ]
+    paths = [path for table in tables for path in table["path"]]
+    return paths, [box for table in tables for box in boxes(table)]
+
+
 def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
     """Label the images by the tables that lie with them, or with none by their folders."""
     files = list(find_files(folder))
@@ -56,9 +84,9 @@ def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
     ]
     if not tables:
         return list_folders(images)
-    listing = _joined(tables, root)
+    listing = _with_folders_split(_joined(tables, root), root)
     unlisted = len({*map(os.path.normpath, images)} - {*map(os.path.normpath, listing["path"])})
-    if unlisted and not is_archive and tables[0].name != METADATA:
+    if unlisted and not is_archive:
         pairs = zip(listing["path"], listing["label"], strict=True)
         if all(Path(path).parent.as_posix().endswith(f"/{label}") for path, label in pairs):
             return list_folders(images)
@@ -73,15 +101,18 @@ def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
 
 def _joined(tables: list[Path], root: Path) -> pd.DataFrame:
     """One listing. Several tables are splits by their names, or by their folders' names."""
-    listings = list(map(list_csv, tables))
     if len(tables) == 1:
-        return listings[0]
+        return list_csv(tables[0])
+    listings = [list_csv(table, is_whole=False) for table in tables]
     roles = [
         role_of(table.stem) or role_of(Path(os.path.relpath(table, root)).parts[0])
         for table in tables
     ]
     if all(role in SPLITS for role in roles):
-        listings = [each.assign(split=role) for each, role in zip(listings, roles, strict=True)]
+        listings = [
+            each if "split" in each else each.assign(split=role)
+            for each, role in zip(listings, roles, strict=True)
+        ]
     elif any(roles) or any(table.name != METADATA for table in tables):
         raise PdmlError(
             f"Both {tables[0]} and {tables[1]} label images. Set dataset.path to one table, "
@@ -91,3 +122,12 @@ def _joined(tables: list[Path], root: Path) -> pd.DataFrame:
         raise PdmlError(f"The tables beside {tables[0]} have different columns. Make them alike.")
     listing = pd.concat(listings, ignore_index=True)
     return listing.assign(split=with_test_set(listing["split"])) if "split" in listing else listing
+
+
+def _with_folders_split(listing: pd.DataFrame, root: Path) -> pd.DataFrame:
+    """A table with no split of its own keeps that of the folders in which its images lie."""
+    tops = listing["path"].map(lambda path: os.path.relpath(path, root).partition("/")[0])
+    split = tops.map({top: role_of(top) for top in tops.unique()})
+    if "split" in listing or not split.isin(SPLITS).all() or split.nunique() < 2:
+        return listing
+    return listing.assign(split=with_test_set(split))

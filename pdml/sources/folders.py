@@ -14,6 +14,7 @@ Parts = tuple[str, ...]
 
 # Query and gallery folders are not a layout of ours, but they must not pass for classes.
 _ROLES = SPLIT_NAMES | {"query": "query", "gallery": "gallery"}
+_CATCH_ALLS = {"other", "others", "misc", "unknown", "unsorted"}
 _KINDS = "set|data|dataset|split|images|imgs|photos"
 _ROLE_NAME = re.compile(rf"(?:.+[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|20\d\d))?")
 
@@ -21,7 +22,7 @@ _ROLE_NAME = re.compile(rf"(?:.+[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|
 def list_folders(paths: list[Path]) -> pd.DataFrame:
     """List images by their sorted paths. An image's label is its folder's relative path."""
     root = common_folder(paths)
-    folders = [tuple(map(_tidy, path.parts[len(root.parts) : -1])) for path in paths]
+    folders = [tuple(map(tidy, path.parts[len(root.parts) : -1])) for path in paths]
     listing = pd.DataFrame({"path": [path.as_posix() for path in paths]})
     top, labels = {parts[0] for parts in folders if parts}, folders
     if _are_splits(top):
@@ -47,7 +48,8 @@ def role_of(name: str) -> str | None:
     return _ROLES[match[1]] if match else None
 
 
-def _tidy(name: str) -> str:
+def tidy(name: str) -> str:
+    """A label without the spaces around it, and with one form of each accent."""
     return unicodedata.normalize("NFC", name).strip() or name
 
 
@@ -100,15 +102,16 @@ def _refuse_deeper_splits(root: Path, labels: set[Parts]) -> None:
 def _refuse_repeated_classes(root: Path, labels: set[Parts]) -> None:
     """`monday/robin` and `tuesday/robin` would be two classes, one trained on and one "unseen".
 
-    One name that recurs among others, such as `unknown`, is let pass.
+    One name that recurs among others is let pass, as are those for what fits no class.
     """
-    uses, by_parent = Counter(label[-1] for label in labels), defaultdict(list)
+    by_parent = defaultdict(set)
     for label in sorted(labels):
-        by_parent[label[:-1]].append(label[-1])
+        by_parent[label[:-1]].add(label[-1].casefold())
+    uses = Counter(name for names in by_parent.values() for name in names - _CATCH_ALLS)
     for names in by_parent.values():
-        repeated = [name for name in names if uses[name] > 1]
-        if len(repeated) >= max(len(names) / 2, min(2, len(names))):
-            same = sorted("/".join(label) for label in labels if label[-1] == repeated[0])
+        repeated = sorted(name for name in names if uses[name] > 1)
+        if len(repeated) >= min(2, len(names)):
+            same = sorted("/".join(each) for each in labels if each[-1].casefold() == repeated[0])
             raise PdmlError(
                 f"Folders in {root} hold the same class names, such as {same[0]} and {same[1]}. "
                 "If they are splits, call them train, validation and test, with the class folders "

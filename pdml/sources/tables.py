@@ -28,17 +28,18 @@ NOTHING = ["NA", "NaN", "nan", "None", "null", "NULL", "<NA>"]
 _TITLE_ROWS = 1000  # the most that may lie above the header
 
 
-def list_csv(path: Path, labelled: bool = True) -> pd.DataFrame:
+def list_csv(path: Path, labelled: bool = True, is_whole: bool = True) -> pd.DataFrame:
     """List the images that a CSV names. Relative paths start from the CSV's folder.
 
-    With `labelled=False`, for a gallery, labels are optional and the split is left out.
+    With `labelled=False`, for a gallery, labels are optional and the split is left out. With
+    `is_whole=False` the table is one of several, and another may hold the test set.
     """
     try:
         table = _read_cells(path)
         table["path"] = _paths(table["path"], path.parent)
         table = _with_boxes(table)
         if labelled:
-            table = _with_flags(_with_split(_with_labels(table)))
+            table = _with_flags(_with_split(_with_labels(table), is_whole))
         else:
             table = table.drop(columns=["split", "is_query", "is_gallery"], errors="ignore")
     except PdmlError as error:
@@ -47,12 +48,16 @@ def list_csv(path: Path, labelled: bool = True) -> pd.DataFrame:
 
 
 def lists_labelled_images(path: Path) -> bool:
-    """Whether a table that lies among images has columns of paths and labels."""
+    """Whether a table that lies among images has labels, and paths that lead to some of them."""
+    text = path.read_text("utf-8-sig", errors="replace")
     try:
-        header = _find_header(path.read_text("utf-8-sig", errors="replace"))[1]
-    except PdmlError:
+        delimiter, header, _ = _find_header(text)
+        columns = _columns(header)
+        place, rows = columns.index("path"), _rows(text, delimiter, strict=False)
+        cells = (cell for _, row in rows for cell in row[place : place + 1])
+        return "label" in columns and any(_image(path.parent, cell).is_file() for cell in cells)
+    except (PdmlError, OSError):
         return False
-    return "label" in _columns(header)
 
 
 def _read_cells(path: Path) -> pd.DataFrame:
@@ -150,13 +155,17 @@ def _require(valid: pd.Series, cells: pd.Series, fix: str) -> None:
 
 def _paths(cells: pd.Series, folder: Path) -> list[str]:
     _require(cells != "", cells, "Give the image's path, or remove the row.")
-    paths = [_as_on_disk(folder / cell.replace("\\", "/")) for cell in cells]
+    paths = [_image(folder, cell) for cell in cells]
     if not any(path.is_file() for path in paths):
         raise PdmlError(
             f"none of its images exist, for instance {paths[0]}. "
             "Relative paths start from the folder that holds the CSV."
         )
     return [path.as_posix() for path in paths]
+
+
+def _image(folder: Path, cell: str) -> Path:
+    return _as_on_disk(folder / cell.replace("\\", "/"))
 
 
 def _as_on_disk(path: Path) -> Path:
@@ -175,14 +184,14 @@ def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(label=table["label"].str.normalize("NFC"))
 
 
-def _with_split(table: pd.DataFrame) -> pd.DataFrame:
+def _with_split(table: pd.DataFrame, is_whole: bool) -> pd.DataFrame:
     if "split" not in table:
         return table
     if table["split"].eq("").all():
         return table.drop(columns="split")
     split = table["split"].str.lower().map(SPLIT_NAMES)
     _require(split.notna(), table["split"], "Write train, validation or test.")
-    return table.assign(split=with_test_set(split))
+    return table.assign(split=with_test_set(split) if is_whole else split)
 
 
 def _with_flags(table: pd.DataFrame) -> pd.DataFrame:

@@ -6,11 +6,9 @@ here read the column `picture`, a number that copies share.
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from pdml.images.manifest import BOX_COLUMNS
-from pdml.splitting.copies import near_copies
+from pdml.images.manifest import BOX_COLUMNS, cut_sizes
+from pdml.splitting.copies import components, near_copies
 
 _BATCH_STAMP = 3  # classes with one time to the second, which no camera's clock gave
 
@@ -20,18 +18,15 @@ def with_pictures(table: pd.DataFrame) -> pd.DataFrame:
     identical = _firsts(table, "sha256", *table.columns.intersection(BOX_COLUMNS))
     first_in_class = _firsts(table.assign(identical=identical), "identical", "label")
     rows = np.unique(first_in_class)
-    sizes = table[["width", "height"]].to_numpy(float)
-    if "x_1" in table:
-        left, top, right, bottom = table[BOX_COLUMNS].to_numpy(float, na_value=np.nan).T
-        sizes = np.fmin(sizes, np.c_[right - left, bottom - top])
+    sizes = cut_sizes(table)
     labels = pd.factorize(table["label"], sort=True)[0]
     thumbnails = np.stack(table["thumbnail"].iloc[rows].tolist())
     near = rows[near_copies(thumbnails, sizes[rows], labels[rows])]
     same = np.c_[np.arange(len(table)), identical]
     in_class = near[labels[near[:, 0]] == labels[near[:, 1]]]
     return table.assign(
-        picture=_components(len(table), same, in_class),
-        likeness=_components(len(table), same, near),
+        picture=components(len(table), same, in_class),
+        likeness=components(len(table), same, near),
     )
 
 
@@ -58,7 +53,7 @@ def related(table: pd.DataFrame, within: str) -> pd.Series:
     Only rows that agree in the column `within` are linked.
     """
     copies = np.c_[np.arange(len(table)), _firsts(table, within, "picture")]
-    return pd.Series(_components(len(table), copies, _sequence_links(table, within)), table.index)
+    return pd.Series(components(len(table), copies, _sequence_links(table, within)), table.index)
 
 
 def find_duplicates(table: pd.DataFrame) -> dict[str, list[list[str]]]:
@@ -98,7 +93,7 @@ def sequences_with_twins(table: pd.DataFrame) -> pd.Series:
 
 def _joined(table: pd.DataFrame, links: np.ndarray, name: str, *within: str) -> pd.Series:
     """`sequence`, with a new name for each group of rows that `links` and their sequences form."""
-    group = pd.Series(_components(len(table), links, _sequence_links(table, *within)), table.index)
+    group = pd.Series(components(len(table), links, _sequence_links(table, *within)), table.index)
     is_linked = group.isin(group.iloc[links[:, 0]])
     numbers = group[is_linked].rank(method="dense").astype(int).astype(str)
     return table["sequence"].mask(is_linked, f"{name}-" + numbers)
@@ -113,10 +108,3 @@ def _firsts(table: pd.DataFrame, *columns: str) -> np.ndarray:
     """For each row, the position of the first one that agrees with it in the columns."""
     rows = table[list(columns)].assign(row=np.arange(len(table)))
     return rows.groupby(list(columns), dropna=False)["row"].transform("first").to_numpy()
-
-
-def _components(count: int, *links: np.ndarray) -> np.ndarray:
-    """A number for each of `count` rows, shared by those that pairs of positions (p, 2) connect."""
-    ends = np.concatenate(links).T
-    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]

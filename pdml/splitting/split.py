@@ -67,10 +67,18 @@ def make_manifest(
 
 def _with_bursts(table: pd.DataFrame, seconds: float, notes: list[str]) -> pd.DataFrame:
     sequence = duplicates.with_bursts(table, seconds)
-    if count := sequence.ne(table["sequence"]).sum():
+    count, labels = sequence.ne(table["sequence"]).sum(), table["label"]
+    is_one_burst = sequence.groupby(labels).nunique().eq(1) & sequence.ne("").groupby(labels).all()
+    if count and is_one_burst.mean() > 0.5:
+        notes.append(
+            "Most classes were photographed in one go, each within seconds of the last photograph, "
+            "so the scores cannot show how photographs from another visit will do."
+        )
+        return table
+    if count:
         notes.append(
             f"{count} photographs were taken within {seconds:g} seconds of another of their class, "
-            "and are left out of its results."
+            "and share its sequence."
         )
     return table.assign(sequence=sequence)
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pdml.core.files import atomic
 from pdml.core.runtime import Runtime
-from pdml.images.manifest import rows_of
+from pdml.images.manifest import cut_sizes, rows_of
 from pdml.images.shrink import with_small_copies
 from pdml.models.architecture import Architecture
 from pdml.models.network import Network
@@ -69,6 +69,8 @@ def fit(
         log.info("loss.distance is none: the base loss trains alone, and loss.omega has no effect")
     torch.manual_seed(params.seed)
     model, network = params.model, pretrained_network(params)
+    for path, (width, height) in zip(manifest["path"], cut_sizes(manifest), strict=True):
+        network.preprocessing.require_fit(width, height, f"{path}: ")
     training, validation = (
         with_small_copies(rows_of(manifest, split), 2 * model.image_size, cache / "images", runtime)
         for split in ("train", "validation")

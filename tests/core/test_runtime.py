@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pdml import PdmlError
-from pdml.core.runtime import Runtime, fast_layout
+from pdml.core.runtime import Runtime, fast_layout, full_precision
 
 
 @pytest.fixture
@@ -55,3 +55,14 @@ if torch.backends.fp32_precision == "tf32":
     assert {check} == "ieee"
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_guards_may_overlap_as_those_of_two_threads_do():
+    switch, (first, second) = torch.backends.cudnn.conv, (full_precision(), full_precision())
+    before = switch.fp32_precision
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    during = switch.fp32_precision
+    second.__exit__(None, None, None)
+    assert (during, switch.fp32_precision) == ("ieee", before)

@@ -109,7 +109,7 @@ def test_a_loss_cast_to_16_bits_computes_in_32(distance, dtype):
 
 def test_labels_may_take_any_form_but_must_be_class_numbers():
     loss, batch = ProbabilisticProxyLoss(3, 8, "cos"), torch.randn(2, 8)
-    forms = [[0, 2], np.array([2, 0])[::-1], np.uint8([0, 2]), torch.tensor([0.0, 2.0])]
+    forms = [[0, 2], np.array([2, 0])[::-1], np.uint32([0, 2]), torch.tensor([0.0, 2.0])]
     assert {loss(batch, form).item() for form in forms} == {
         loss(batch, torch.tensor([0, 2])).item()
     }

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
+from pdml.confidence.suspects import COLUMNS
 from pdml.explain.attribute import Triplet
 from pdml.explain.explanation import Explanation, Node
 from pdml.params import load_params
@@ -51,12 +52,18 @@ def results(tmp_path_factory):
         for kind in ["", "unlabelled_"]
         for name in ["auroc", "ece", "if_absent"]
     ]
+    trust += ["confidence_auroc_low", "confidence_auroc_high", "unknown_auroc"]
+    trust += ["accuracy_1_image", "accuracy_5_images", "accuracy_with_absent"]
     sizes = ["smallest_class", "median_class", "largest_class"]
     counts = {"images": 6, "classes": 3, "one_image_classes": 0, **dict.fromkeys(sizes, 2)}
     lead = {"mean": 0.1, "low": -0.1, "high": 0.3}
     return Results(
         params=params,
-        audit={"splits": {"test": counts}, "held_out": "classes", "notes": [LABELS[1]]},
+        audit={
+            "splits": dict.fromkeys(["validation", "test"], counts),
+            "held_out": "classes",
+            "notes": [LABELS[1]],
+        },
         history=pd.DataFrame(
             {"epoch": [0, 1], "loss": [np.nan, 2], "recall@1": 0.5, "map@r": 0.4, "kept": [0, 1]}
         ),
@@ -67,13 +74,14 @@ def results(tmp_path_factory):
             **{"recall@1_low": 0.301, "recall@1_high": 0.902, "level1_recall@1": 0.123},
             "held_out": 1,
         },
-        facts={"test_set": "abc", "queries": 6, "gallery": 6},
+        facts={"test_set": "abc", "queries": 6, "gallery": 6, "mistakes": 2, "absent_share": 0.25},
         test=pd.DataFrame({"path": map(str, files), "label": sorted(LABELS * 2)}),
         queries=pd.DataFrame(
             {
                 "kappa": [60.0, 50, 40, 30, 20, 10],
                 "right": [True] * 4 + [False] * 2,
                 "confidence": [1, 0.9, 0.8, 0.4, 0.7, 0.1],
+                "confidence_if_absent": 0.3,
                 "neighbour_1": [1, 0, 3, 2, 0, 0],
                 "distance_1": np.linspace(0.1, 0.6, 6),
                 "neighbour_2": [-1, 2, 0, 0, 5, 4],
@@ -81,6 +89,11 @@ def results(tmp_path_factory):
                 "map@r": [1, 1, 1, 1, 0, 0],
             }
         ),
+        suspects=pd.DataFrame(
+            [[files[0].name, "train", LABELS[1], LABELS[0], 0.9, 50, files[1].name]],
+            columns=COLUMNS,
+        ),
+        root=folder,
         triplets=[
             Triplet("match", (0, 1, 2), explanation(3), explanation(3)),
             Triplet("mistake", (4, 5, 0), explanation(3), explanation(3)),
@@ -115,5 +128,6 @@ def bare(results):
         queries=results.queries.assign(
             confidence=np.nan, right=True, neighbour_1=[1, 0, 3, 2, 5, 4]
         ),
+        suspects=results.suspects[:0],
         triplets=[Triplet("match", (0, 1, 2), explanation(1), explanation(1))],
     )

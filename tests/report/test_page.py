@@ -55,6 +55,23 @@ def test_headlines_and_ablations(page, results):
         assert "synthetic" in text and "not held out" not in text.lower()
 
 
+def test_the_page_does_not_flatter(page, results, tmp_path):
+    for words in ["1 gallery image a class 75.0%", "from one visit", "rest on only 2 mistakes"]:
+        assert words in page.text
+    assert "Labelled: <script>alert(1)</script>" in page.text
+    for text in page.text, results.summary():
+        assert "it spots mistakes" not in text and "validation set was small" in text
+    counts = results.audit["splits"]["test"] | {"images": 500, "classes": 50}
+    many = replace(
+        results,
+        facts=results.facts | {"queries": 900, "mistakes": 80},
+        audit=results.audit | {"splits": {"validation": counts, "test": counts}},
+        history=results.history.assign(**{"recall@1": 0.99}),
+    )
+    text = Page(many, tmp_path).text
+    assert "it spots mistakes" in text and "validation set was easy: 5 of its 500" in text
+
+
 def test_null_metrics_are_left_out_with_a_reason(bare, tmp_path):
     text = Page(bare, tmp_path).text
     for reason in ["No confidence was fitted", "AUROCs are left out", "NMI is switched off"]:

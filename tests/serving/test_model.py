@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 
 from pdml import PdmlError
 from pdml.serving.export import export_onnx
-from tests.support import PHOTOS, ROOT, random_embeddings, random_network
+from tests.support import PHOTOS, ROOT, literal_posterior, random_embeddings, random_network
 
 
 def test_an_embedding_does_not_depend_on_its_batch_or_its_form(model, birds):
@@ -27,9 +27,14 @@ def test_search_distance_and_explain_agree(model, birds):
 
 
 def test_confidence_uses_labels_when_it_has_them(model, birds):
-    items = model.embed(birds["path"][:4])
-    assert model.confidence(items[0], items[1:]).tolist() == [0.5]
-    assert model.confidence(items[0], items[1:], ["x", "y", "x"]) == torch.ones(1).sigmoid()
+    items, labels = model.embed(birds["path"][:12]), birds["label"][1:12].tolist()
+    expected, _ = literal_posterior(
+        model.posterior, model.network.graph, items[0], items[1:], labels
+    )
+    top = labels[model.search(items[0], items[1:], 1).indices]
+    sure = model.confidence(items[0], items[1:], labels).item()
+    assert sure == pytest.approx(expected[top], abs=1e-4)
+    assert 0 < model.confidence(items[0], items[1:]).item() != sure
 
 
 def test_misuse_is_named(model, birds):

@@ -105,6 +105,7 @@ def folder(tmp_path):
     [
         ("path,label\na/1.jpg,robin\nb/1.jpg,wren\n", ["robin", "wren"]),
         ("path,label\na/1.jpg,a\n", ["a", "b"]),
+        ("filename,class\n1.jpg,robin\n", ["a", "b"]),
         ("path,caption\na/1.jpg,A robin\n", ["a", "b"]),
     ],
 )
@@ -130,6 +131,16 @@ def test_a_table_of_some_images_is_unclear_in_a_folder_and_rules_an_archive(fold
 def test_each_split_may_have_its_table(folder, tmp_path, tables):
     listing = list_custom(folder(tables, ["test/1.jpg", "train/1.jpg"]), tmp_path)
     assert listing[["label", "split"]].values.tolist() == [["robin", "test"], ["robin", "train"]]
+
+
+def test_a_table_keeps_the_folders_split_and_its_own(folder, tmp_path):
+    images = ["test/x/1.jpg", "train/a/1.jpg", "train/a/2.jpg"]
+    root = folder({"all.csv": "path,label\n" + "".join(f"{path},z\n" for path in images)}, images)
+    assert list_custom(root, tmp_path)["split"].tolist() == ["test", "train", "train"]
+    (root / "all.csv").unlink()
+    (root / "test.csv").write_text(f"path,label\n{images[0]},z\n")
+    (root / "train.csv").write_text(f"path,label,split\n{images[1]},z,train\n{images[2]},z,val\n")
+    assert list_custom(root, tmp_path)["split"].tolist() == ["test", "train", "validation"]
 
 
 def test_rival_tables_are_refused(folder, tmp_path):

@@ -80,6 +80,7 @@ def test_a_class_may_be_called_train(listed):
         (["a/train/1.jpg", "a/test/1.jpg", "b/train/1.jpg"], "would be taken for classes"),
         (["x/a/1.jpg", "x/b/1.jpg", "y/a/1.jpg", "y/b/1.jpg"], "same class names, such as x/a and"),
         (["train/a/1.jpg", "train/b/1.jpg", "later/a/1.jpg"], "same class names"),
+        (["train/a/1.jpg", "train/b/1.jpg", "holdout/A/1.jpg", "holdout/B/1.jpg"], "same class"),
         (["train/images/a/1.jpg", "test/a/1.jpg"], "same class names"),
     ],
 )

@@ -1,11 +1,12 @@
 import io
+from itertools import product
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
 from pdml.images.reading import read_image
-from pdml.splitting.copies import near_copies, thumbnail
+from pdml.splitting.copies import components, near_copies, thumbnail
 from tests.splitting.test_split import of, says, split
 
 
@@ -42,6 +43,21 @@ def test_copies_are_found_across_labels_and_blocks():
     images = [image.resize((96, 96)) for image in images]
     found = pairs_among(images + list(map(COPIES["cropped"], images[:100])), range(1600))
     assert found == [[row, row + 1500] for row in range(100)]
+
+
+def test_many_copies_of_each_version_form_one_group(birds):
+    image, images = read_image(birds["path"][0]), []
+    for version, quality in product([image, COPIES["cropped"](image)], range(70, 100, 5)):
+        version.save(file := io.BytesIO(), "JPEG", quality=quality)
+        images.append(read_image(file))
+    assert set(components(12, np.array(pairs_among(images, [0] * 12)))) == {0}
+
+
+def test_a_fixed_cameras_frames_differ_even_at_the_edge(birds):
+    frames = [read_image(birds["path"][0]).resize((640, 427)) for _ in range(3)]
+    frames[1].paste("black", (0, 200, 55, 255))
+    frames[2].paste("black", (585, 200, 640, 255))
+    assert pairs_among(frames, [0] * 3) == []
 
 
 def test_packets_of_one_brand_are_not_copies(birds):

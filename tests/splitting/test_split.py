@@ -205,10 +205,11 @@ def test_one_time_on_every_photograph_is_no_burst(photos):
     assert set(split(listing, burst_seconds=5)[0]["sequence"]) == {""}
 
 
-def test_classes_that_are_each_one_burst_are_refused_with_the_way_out(photos):
+def test_classes_that_are_each_one_burst_still_get_a_score_and_a_note(photos):
     listing = taken_at(photos(3, 4), {row: f"12:0{row // 4}:0{row % 4}" for row in range(12)})
-    with pytest.raises(PdmlError, match="burst_seconds"):
-        split(listing, burst_seconds=5)
+    manifest, audit = split(listing, burst_seconds=5)
+    assert set(manifest["sequence"]) == {""}
+    assert says(audit, "photographed in one go")
 
 
 def test_benchmarks_only_report_copies(with_copies):

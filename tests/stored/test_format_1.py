@@ -2,6 +2,7 @@
 photographs there, and a gallery of those."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import pdml
+from pdml.confidence.posterior import Posterior
 
 
 @pytest.fixture(scope="module")
@@ -22,13 +24,27 @@ def stored(tmp_path_factory):
 def test_a_model_embeds_measures_and_explains_as_it_did(stored, name):
     model, paths = pdml.load(stored / name, "cpu"), sorted(stored.glob("photos/*/*.png"))
     items, expected = model.embed(paths), load_file(stored / f"{name}.safetensors")
-    found = items.tensors() | {
-        "distances": model.distance(items, items),
-        "confidence": model.confidence(items[:1], items[1:], ["a", "b", "b"]),
-    }
+    found = items.tensors() | {"distances": model.distance(items, items)}
+    del expected["confidence"]  # which is now the posterior's
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
     distance = model.explain(paths[0], paths[3]).distance
     assert distance == pytest.approx(expected["distances"][0, 3].item(), rel=1e-3)
+
+
+def test_a_model_keeps_a_confidence_which_is_low_for_a_stranger(stored):
+    model = pdml.load(stored / "resnet", "cpu")
+    product = model.embed(min(stored.glob("photos/*/*.png")))
+    unrelated = torch.randn(100, 3, 16)
+    unrelated -= (unrelated * product.levels).sum(2, keepdim=True) * product.levels
+    strangers = replace(product[[0] * 100], levels=torch.nn.functional.normalize(unrelated, dim=2))
+    assert model.confidence(product, product, ["a"]) > 0.9
+    assert model.confidence(strangers, product, ["a"]).max() < 0.5
+
+
+def test_the_slope_of_a_stored_confidence_carries_over():
+    old = {"lead_over_all": 0.8, "lead_over_rival": 0.4, "distance": -1}
+    weights = Posterior.stored_in({"format": 1, "confidence": {"labelled": old}}).weights
+    assert weights["nearest"] + weights["mean"] == pytest.approx(1.2 * 2 / 0.15 + 2)
 
 
 def test_a_gallery_opens_whole_and_knows_its_model(stored):

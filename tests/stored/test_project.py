@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,17 @@ def test_an_upgrade_keeps_the_users_values_and_loses_no_edit(project):
     upgraded = contents(project)
     assert not list(upgrade(project))
     assert contents(project) == upgraded
+
+
+def test_what_the_user_tracks_with_dvc_stays_visible_and_a_gallery_does_not(project):
+    for name in ["sets/2024/photos.dvc", "gallery/items.safetensors"]:
+        (project / name).parent.mkdir(parents=True)
+        (project / name).touch()
+    subprocess.run("git init -q && git add sets", shell=True, cwd=project, check=True)
+    list(upgrade(project))
+    asking = "git check-ignore --no-index sets/2024/photos.dvc gallery/items.safetensors"
+    ignored = subprocess.run(asking.split(), cwd=project, capture_output=True, text=True).stdout
+    assert ignored == "gallery/items.safetensors\n"
 
 
 def test_a_project_with_a_wrong_param_is_left_as_it_was(project):
