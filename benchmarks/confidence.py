@@ -55,7 +55,7 @@ def galleries(metric: Metric, items: Embeddings, task: Task, posterior: Posterio
 
 
 def promises(
-    metric: Metric, items: Embeddings, task: Task, posterior: Posterior, precision: float = 0.9
+    metric: Metric, items: Embeddings, task: Task, posterior: Posterior, precision: float = 0.8
 ) -> str:
     """Calibrate on 100 draws of queries, against half of the classes with 5 images each."""
     rng, results = np.random.default_rng(0), []

@@ -43,7 +43,7 @@ class Posterior:
     weights: dict[str, float] = field(default_factory=USUAL_WEIGHTS.copy)
     kappa_mean: float | None = None
     """Of log κ, over the queries that it was fitted on."""
-    kappa_deviation: float = 0.15
+    kappa_deviation: float = 0.1
     absent_share: float | None = None
     """π. None lets it follow the number of classes. It can change without a new fit."""
     threshold: float = 0.5
