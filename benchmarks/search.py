@@ -12,6 +12,7 @@ from pdml.core.files import digest
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
 from pdml.retrieval.search import all_distances, search
+from pdml.serving.model import Model
 from pdml.sources.walk import find_images
 
 K = 10
@@ -73,13 +74,17 @@ def _every_pair(metric: Metric, items: Embeddings) -> torch.Tensor:
     return all_distances(metric, items[:SAMPLE], items).topk(K, largest=False).values
 
 
-def _setting(folder: Path, images: Path, count: int) -> tuple[Metric, Embeddings]:
-    """The images' embeddings, filled up to `count` with generated blends of two of them."""
-    model = pdml.load(folder, "cpu")
+def real_embeddings(model: Model, images: Path) -> Embeddings:
     stored = Path(".cache/benchmark") / digest(model.identity, str(images.resolve()))
     if not stored.exists():
         model.embed(find_images(images)).save(stored)
-    real = Embeddings.load(stored)[:count]
+    return Embeddings.load(stored)
+
+
+def _setting(folder: Path, images: Path, count: int) -> tuple[Metric, Embeddings]:
+    """The images' embeddings, filled up to `count` with generated blends of two of them."""
+    model = pdml.load(folder, "cpu")
+    real = real_embeddings(model, images)[:count]
     torch.manual_seed(0)
     parts = [real]
     for rows in torch.randint(len(real), (count - len(real), 2)).split(4096):

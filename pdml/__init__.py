@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from pdml.core.errors import PdmlError as PdmlError
     from pdml.distributions.vmf import VonMisesFisher as VonMisesFisher
     from pdml.evaluation.metrics import retrieval_metrics as retrieval_metrics
+    from pdml.gallery.gallery import load_gallery as load_gallery
+    from pdml.gallery.parquet import rank as rank
     from pdml.losses.probabilistic import ProbabilisticProxyLoss as ProbabilisticProxyLoss
-    from pdml.serving.gallery import load_gallery as load_gallery
     from pdml.serving.model import load as load
 
 _HOMES = {
@@ -19,7 +20,8 @@ _HOMES = {
     "ProbabilisticProxyLoss": "losses.probabilistic",
     "VonMisesFisher": "distributions.vmf",
     "load": "serving.model",
-    "load_gallery": "serving.gallery",
+    "load_gallery": "gallery.gallery",
+    "rank": "gallery.parquet",
     "retrieval_metrics": "evaluation.metrics",
 }
 __all__ = list(_HOMES)

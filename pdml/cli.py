@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from pdml.console import plain_errors
-from pdml.core.errors import PdmlError
+from pdml.core.errors import PdmlError, require_extra
 
 app = typer.Typer(
     help="Image retrieval that says how sure it is and why two images match.",
@@ -35,6 +35,18 @@ Device = Annotated[str, Option(help="auto (CUDA, else MPS, else the CPU), cpu, c
 def main() -> None:
     with plain_errors():
         app()
+
+
+def _require(*paths: Path) -> None:
+    """Name a wrong path before the slow imports."""
+    for path in paths:
+        if not path.exists():
+            raise PdmlError(f"{path} does not exist")
+
+
+def _require_gallery(folder: Path) -> None:
+    if not folder.is_dir():
+        raise PdmlError(f"there is no gallery in {folder}: make one with `pdml index`")
 
 
 @app.command()
@@ -115,21 +127,47 @@ def compare(
 
 @app.command()
 def index(
-    images: Annotated[
-        Path, Argument(help="A folder, labelled by its subfolders or not, or a CSV.")
-    ],
+    images: Annotated[Path, Argument(help="A folder, a CSV or one image.")],
     out: Annotated[Path, Option(help="The gallery's folder.")],
-    model: Annotated[Path | None, Option(help=f"[default: the gallery's own, or {MODEL}]")] = None,
+    model: Annotated[
+        Path | None,
+        Option(help=f"A model's folder, or `pretrained`. [default: the gallery's own, or {MODEL}]"),
+    ] = None,
+    labels: Annotated[
+        bool | None, Option(help="Whether the folders' names are labels. It is remembered.")
+    ] = None,
+    approximate: Annotated[
+        bool | None,
+        Option("--approximate/--exact", help="Add a faiss index for fast search, or delete it."),
+    ] = None,
     skip_unreadable: Skip = False,
     device: Device = "auto",
 ) -> None:
     """Embed images into a gallery. Run again, it embeds only what is new or changed."""
-    from pdml.serving.gallery import ITEMS
-    from pdml.serving.index import index
+    _require(images)
+    if approximate:
+        require_extra("faiss", "approximate", "--approximate")
+    model = model or next(filter(Path.exists, [out / "model", MODEL]), None)
+    if model is None:
+        raise PdmlError(
+            f"there is no model in {MODEL}: train one with `dvc repro`, or give --model pretrained"
+        )
+    from pdml.gallery.index import index, update_approximate
     from pdml.serving.model import load
 
-    default = out / "model" if (out / ITEMS).exists() else MODEL
-    index(images, out, load(model or default, device), skip_unreadable)
+    index(images, out, load(model, device), has_labels=labels, skip_unreadable=skip_unreadable)
+    update_approximate(out, approximate, device)
+
+
+@app.command()
+def remove(
+    paths: Annotated[list[Path], Argument(help="Files, folders, or CSV files that were indexed.")],
+    gallery: GalleryFolder,
+) -> None:
+    """Take images out of a gallery. Their files are not touched, and need not exist."""
+    from pdml.gallery.remove import remove
+
+    print(f"Removed {remove(paths, gallery):,} images from {gallery}.")
 
 
 @app.command()
@@ -142,19 +180,21 @@ def search(
     out: Annotated[Path | None, Option(help="Draw the matches in this picture too.")] = None,
     absent_share: AbsentShare = None,
     model: Annotated[Path | None, Option(help="[default: the gallery's own]")] = None,
+    exact: Annotated[bool, Option("--exact", help="Pass over an approximate index.")] = False,
     device: Device = "auto",
 ) -> None:
     """Give each image a label or "no match", with the probabilities and its nearest matches."""
+    _require_gallery(gallery)
     from pdml.evaluation.spreadsheet import write_spreadsheet
+    from pdml.gallery.gallery import load_gallery
     from pdml.serving import display
-    from pdml.serving.gallery import load_gallery
     from pdml.serving.model import load
     from pdml.sources.custom import list_queries
 
     paths, boxes = list_queries(images)
-    stored = load_gallery(gallery, device)
+    stored = load_gallery(gallery, device, exact)
     for output in (csv, out):
-        display.refuse_to_overwrite(output, [*images, *paths, *stored.table["source"].unique()])
+        display.refuse_to_overwrite(output, [*images, *paths, *stored.sources])
     if model:
         (other := load(model, device)).require_own(stored)
         stored = replace(stored, model=other)
@@ -183,9 +223,11 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Score a gallery's answers on labelled queries of your own."""
+    _require(queries)
+    _require_gallery(gallery)
+    from pdml.gallery.gallery import load_gallery
+    from pdml.gallery.trial import Trial
     from pdml.serving.display import scores_text
-    from pdml.serving.gallery import load_gallery
-    from pdml.serving.trial import Trial
 
     trial = Trial(load_gallery(gallery, device), queries, skip_unreadable)
     scores, thresholds = trial.scores(absent_share)
@@ -203,11 +245,16 @@ def calibrate(
     """Fit a gallery's probabilities to labelled queries, and set when it answers "no match"."""
     if not 0 < precision < 1:
         raise PdmlError(f"--precision must lie between 0 and 1, such as 0.95, not {precision:g}")
-    from pdml.serving.gallery import read_gallery
-    from pdml.serving.trial import Trial
+    _require(queries)
+    _require_gallery(gallery)
+    from pdml.gallery.database import writing
+    from pdml.gallery.gallery import read_gallery
+    from pdml.gallery.trial import Trial
 
     trial = Trial(read_gallery(gallery, device), queries, skip_unreadable)
-    trial.calibration(precision).save(gallery)
+    calibration = trial.calibration(precision)
+    with writing(gallery) as store:
+        calibration.save(store)
 
 
 @app.command()
@@ -231,10 +278,39 @@ def explain(
 
 
 @app.command()
-def export(out: Annotated[Path, Option(help="The ONNX file.")], model: ModelFolder = MODEL) -> None:
-    """Export the embedding to ONNX."""
+def serve(
+    gallery: GalleryFolder,
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    host: Annotated[str, Option(help="Any but a loopback address needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, Option(envvar="PDML_TOKEN", help="A secret that each request must bear.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Serve a gallery's answers over HTTP, with a page to drop photographs on."""
+    _require_gallery(gallery)
+    require_extra("fastapi_offline", "serve", "The server")
+    from pdml.server.run import serve
+
+    serve(gallery, host, port, token, device)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(help="The ONNX file, or with --gallery the Parquet file.")],
+    model: ModelFolder = MODEL,
+    gallery: Annotated[Path | None, Option(help="Export this gallery, not a model.")] = None,
+) -> None:
+    """Export the embedding to ONNX, or a gallery's vectors and rows to Parquet."""
+    if (gallery is None) == (out.suffix.lower() == ".parquet"):
+        raise PdmlError("a --gallery goes to a .parquet file, and a model to an .onnx file")
+    from pdml.gallery.gallery import load_gallery
+    from pdml.gallery.parquet import export_parquet
     from pdml.serving.export import export_onnx
     from pdml.serving.model import load
 
-    export_onnx(load(model, "cpu").network, out)
-    print(f"The model is {out}.")
+    if gallery:
+        export_parquet(load_gallery(gallery, "cpu", exact=True), out)
+    else:
+        export_onnx(load(model, "cpu").network, out)
+    print(f"The {'gallery' if gallery else 'model'} is {out}.")

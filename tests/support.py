@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch.nn.functional import normalize
 
+import pdml
 from pdml.models.architecture import Architecture
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph
@@ -147,3 +148,10 @@ def literal_posterior(posterior, graph, query, gallery, labels):
     unknown = prior / (prior + (1 - prior) * sum(map(math.exp, ratios.values())) / len(ratios))
     shares = {label: math.exp(s * math.exp(w["contrast"] / 5)) for label, s in ratios.items()}
     return {label: (1 - unknown) * s / sum(shares.values()) for label, s in shares.items()}, unknown
+
+
+def labels_in(folder):
+    """A stored gallery's label for each path."""
+    table = pdml.load_gallery(folder, "cpu").table
+    assert table["path"].is_unique
+    return dict(zip(table["path"], table["label"], strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,31 @@ class Classes:
     numbers: Tensor
     """Each item's class, (m,). The named classes come first."""
     names: list[Any]
+    count: int
+    gallery: Embeddings
 
     @classmethod
-    def of(cls, labels: Any, count: int) -> "Classes":
-        """From `count` labels of any kind, in which None or "" is no label, or from None."""
+    def of(cls, labels: Any, gallery: Embeddings) -> "Classes":
+        """From a label of any kind for each item, in which None or "" is no label, or from None."""
         labels = labels.tolist() if isinstance(labels, Tensor) else labels
-        column = pd.Series([None] * count if labels is None else list(labels), dtype=object)
+        column = pd.Series([None] * len(gallery) if labels is None else list(labels), dtype=object)
         numbers, names = pd.factorize(column.mask(column == ""))
-        numbers[numbers < 0] = len(names) + np.arange((numbers < 0).sum())
-        return cls(torch.from_numpy(numbers), names.tolist())
+        unnamed = int((numbers < 0).sum())
+        numbers[numbers < 0] = len(names) + np.arange(unnamed)
+        plain = gallery.map(lambda tensor: tensor)  # a stored gallery would refer back to this
+        return cls(torch.from_numpy(numbers), names.tolist(), len(names) + unnamed, plain)
+
+    def sums(self, items: Tensor) -> tuple[Tensor, Tensor]:
+        """The sum and the count of the items in the class of each of some items."""
+        totals, counts = self._shared[self.numbers[items]]
+        is_alone = counts == 0
+        totals[is_alone] = self.gallery.levels[items[is_alone]]
+        return totals, counts + is_alone
+
+    @cached_property
+    def _shared(self) -> "_Sums":
+        """Kept for the classes of several items, so that a query never reads all of a large one."""
+        return _Sums(self.gallery, self.numbers, (self.numbers.bincount() > 1).nonzero())
 
 
 @dataclass(frozen=True)
@@ -89,7 +106,6 @@ def similarity(distances: Tensor) -> Tensor:
 def evidence_for(
     metric: Metric,
     queries: Embeddings,
-    gallery: Embeddings,
     classes: Classes,
     groups: tuple[Tensor, Tensor] | None = None,
     found: Neighbours | None = None,
@@ -99,20 +115,21 @@ def evidence_for(
     Args:
         groups: as for `search`. A query's own group does not count toward its class's mean either.
     """
+    gallery = classes.gallery
     found = (found or search(metric, queries, gallery, NEIGHBOURS, groups)).nearest(NEIGHBOURS)
     neighbours_kappa = gallery.kappa[found.indices].median(1).values
     padding = (0, NEIGHBOURS - found.indices.shape[1])
     distances, indices = pad(found.distances, padding, value=torch.inf), pad(found.indices, padding)
-    numbers, sizes = classes.numbers[indices], classes.numbers.bincount()
+    numbers, parts = classes.numbers[indices], []
     is_repeat = (numbers[:, :, None] == numbers[:, None]).tril(-1).any(2)
-    sums, parts = _Sums(gallery, classes.numbers, numbers), []
     if groups is not None:
-        keys = groups[0][:, None] * len(sizes) + numbers
-        excluded = _Sums(gallery, groups[1] * len(sizes) + classes.numbers, keys)
+        keys = groups[0][:, None] * classes.count + numbers
+        excluded = _Sums(gallery, groups[1] * classes.count + classes.numbers, keys)
     for rows in torch.arange(len(queries)).split(_CHUNK):
-        totals, counts = sums[rows]
+        totals, counts = classes.sums(indices[rows])
         if groups is not None:
-            totals, counts = (a - b for a, b in zip((totals, counts), excluded[rows], strict=True))
+            own_totals, own_counts = excluded[keys[rows]]
+            totals, counts = totals - own_totals, counts - own_counts
         parts.append([_to_means(metric, queries[rows], normalize(totals, dim=-1)), counts])
     to_mean, images = map(torch.cat, zip(*parts, strict=True))
     return Evidence(
@@ -122,28 +139,29 @@ def evidence_for(
         is_named=numbers < len(classes.names),
         to_mean=to_mean,
         images=images.clamp_min(1),
-        class_count=torch.full((len(queries),), len(sizes)),
+        class_count=torch.full((len(queries),), classes.count),
         kappa=queries.kappa,
         neighbours_kappa=neighbours_kappa,
     )
 
 
 class _Sums:
-    """For each of the keys `wanted` (n, K), the sum and the count of the gallery items with it."""
+    """For each of the keys `wanted`, the sum and the count of the gallery items with it."""
 
     def __init__(self, gallery: Embeddings, keys: Tensor, wanted: Tensor) -> None:
         members = torch.isin(keys, wanted).nonzero()[:, 0]
-        present, places = keys[members].unique(return_inverse=True)
+        self.keys, places = keys[members].unique(return_inverse=True)
         # A last row of zeros answers for the keys that no item has.
-        self.totals = torch.zeros(len(present) + 1, *gallery.levels.shape[1:])
+        self.totals = torch.zeros(len(self.keys) + 1, *gallery.levels.shape[1:])
         for rows, place in zip(members.split(4096), places.split(4096), strict=True):
             self.totals.index_add_(0, place, gallery.levels[rows])
-        self.counts = places.bincount(minlength=len(present) + 1)
-        place = torch.searchsorted(present, wanted)
-        self.places = torch.where(torch.isin(wanted, present), place, len(present))
+        self.counts = places.bincount(minlength=len(self.keys) + 1)
+        self.keys = pad(self.keys, (0, 1), value=2**62)
 
-    def __getitem__(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return self.totals[self.places[rows]], self.counts[self.places[rows]]
+    def __getitem__(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        places = torch.searchsorted(self.keys, keys)
+        places = places.where(self.keys[places] == keys, len(self.keys) - 1)
+        return self.totals[places], self.counts[places]
 
 
 def _to_means(metric: Metric, items: Embeddings, means: Tensor) -> Tensor:

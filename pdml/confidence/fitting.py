@@ -38,9 +38,8 @@ class Outcomes:
 
     @classmethod
     def of(cls, metric: Metric, items: Embeddings, task: Task, labelled: bool = True) -> "Outcomes":
-        classes = Classes.of(task.labels[task.gallery] if labelled else None, len(task.gallery))
-        queries, gallery = items[task.queries], items[task.gallery]
-        evidence = evidence_for(metric, queries, gallery, classes, task.exclusions())
+        classes = Classes.of(task.labels[task.gallery] if labelled else None, items[task.gallery])
+        evidence = evidence_for(metric, items[task.queries], classes, task.exclusions())
         return cls(evidence, task.hits(evidence.found), task.matches() == 0)
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from importlib.util import find_spec
 
 
 class PdmlError(ValueError):
@@ -11,3 +12,10 @@ class PdmlError(ValueError):
 def is_full_disk(error: Exception) -> bool:
     """By its words, since libraries written in other languages pass on no error number."""
     return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if not find_spec(module):
+        raise PdmlError(
+            f'{purpose} needs the {extra} extra: run `pip install ".[{extra}]"` in pdml\'s source'
+        )

@@ -32,8 +32,8 @@ def confidences(
         for prefix, known in {"": labels, "unlabelled_": None}.items():
             values = torch.full((len(queries),), torch.nan)
             if posterior is not None:
-                classes = Classes.of(known, len(gallery))
-                evidence = evidence_for(metric, queries, gallery, classes, each.exclusions(), near)
+                classes = Classes.of(known, gallery)
+                evidence = evidence_for(metric, queries, classes, each.exclusions(), near)
                 values, near = posterior(evidence).confidence, evidence.found
             columns[f"{prefix}confidence{suffix}"] = values.numpy()
     return pd.DataFrame(columns, index=task.queries.tolist())

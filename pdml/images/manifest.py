@@ -59,7 +59,7 @@ def read_table(path: Path) -> pd.DataFrame:
 
 def without_root(table: pd.DataFrame) -> tuple[Path, pd.DataFrame]:
     """The deepest folder that holds all the images, and the table with its paths from there."""
-    table = _with_paths(table, _absolute)
+    table = _with_paths(table, absolute)
     root = os.path.commonpath({path.rpartition("/")[0] or "/" for path in table["path"]})
     return Path(root), _with_paths(table, lambda path: os.path.relpath(path, root))
 
@@ -69,7 +69,7 @@ def with_root(table: pd.DataFrame, root: Path) -> pd.DataFrame:
     return _with_paths(table, lambda path: str(root / path))
 
 
-def _absolute(path: str) -> str:
+def absolute(path: str) -> str:
     """Links stay as they are named, unless a `..` steps back out of one."""
     start, up, rest = str(Path(path).absolute()).rpartition("/../")
     return str(Path(start, "..").resolve() / rest) if up else rest

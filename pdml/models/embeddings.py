@@ -1,16 +1,18 @@
 """What the network makes of images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pdml.core.errors import PdmlError
 from pdml.core.files import atomic
 
 
@@ -24,6 +26,8 @@ class Embeddings:
     """The spread s of each node's CAM, for all levels but the lowest, (n, L − 1, M)."""
     kappa: Tensor
     """The concentration κ, which is low for an ambiguous image, (n,)."""
+    maker: str | None = field(default=None, kw_only=True)
+    """The identity of the loaded model that made them."""
 
     @classmethod
     def from_raw(cls, raw: Tensor, spreads: Tensor) -> "Embeddings":
@@ -37,11 +41,25 @@ class Embeddings:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Embeddings"]) -> "Embeddings":
-        return cls(*map(torch.cat, zip(*(part.tensors().values() for part in parts), strict=True)))
+        fields = zip(*(part.tensors().values() for part in parts), strict=True)
+        maker = common_maker(parts)
+        return Embeddings(*map(torch.cat, fields), maker=maker)
+
+    @classmethod
+    def from_floats(cls, floats: np.ndarray, shape: tuple[int, int]) -> "Embeddings":
+        """A view of what `floats` gives, for L levels of size M."""
+        (levels, size), whole = shape, torch.from_numpy(floats).float()
+        nodes = whole[:, :-1].unflatten(1, (2 * levels - 1, size))
+        return cls(nodes[:, :levels], nodes[:, levels:], whole[:, -1].contiguous())
+
+    def floats(self) -> np.ndarray:
+        """A row for each image: its levels, its spreads and its κ."""
+        return np.hstack([self.levels.flatten(1), self.spreads.flatten(1), self.kappa[:, None]])
 
     @classmethod
     def load(cls, path: Path) -> "Embeddings":
-        return cls(**load_file(path))
+        tensors = load_file(path)
+        return cls(tensors["levels"], tensors["spreads"], tensors["kappa"])
 
     def save(self, path: Path) -> None:
         with atomic(path) as partial:
@@ -53,11 +71,6 @@ class Embeddings:
         return self.levels[..., -1, :]
 
     @cached_property
-    def squares(self) -> Tensor:
-        """ê², kept so that each search of a gallery does not square it again."""
-        return self.levels.square()
-
-    @cached_property
     def spread_range(self) -> tuple[Tensor, Tensor]:
         """Each node's least and greatest spread, (L − 1, M) each."""
         return self.spreads.amin(0), self.spreads.amax(0)
@@ -66,7 +79,7 @@ class Embeddings:
         return {"levels": self.levels, "spreads": self.spreads, "kappa": self.kappa}
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Embeddings":
-        return Embeddings(*map(function, self.tensors().values()))
+        return Embeddings(*map(function, self.tensors().values()), maker=self.maker)
 
     def to(self, device: torch.device | str) -> "Embeddings":
         """These embeddings on a device. The copy is kept, so that a gallery is moved only once."""
@@ -86,7 +99,15 @@ class Embeddings:
     def __getitem__(self, index: Any) -> "Embeddings":
         """Select images. A single number gives a set of one."""
         chosen = self.map(lambda tensor: tensor[index])
-        return chosen if chosen.kappa.ndim else chosen[None]
+        return chosen if chosen.kappa.ndim else chosen.map(lambda tensor: tensor[None])
 
     def __len__(self) -> int:
         return len(self.kappa)
+
+
+def common_maker(sets: Sequence[object]) -> str | None:
+    """The model that made all of the sets which know theirs. Two models are an error."""
+    makers = {getattr(each, "maker", None) for each in sets} - {None}
+    if len(makers) > 1:
+        raise PdmlError("these embeddings were made by different models, and cannot be compared")
+    return next(iter(makers), None)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from pdml.core.linalg import unit
+from pdml.core.runtime import full_precision
 from pdml.models.embeddings import Embeddings
 
 _SHARPNESS = 10  # inside the sigmoid; from the authors' code, not their paper
@@ -61,6 +62,19 @@ class Metric:
                 rectified @ mixing.T, nodes(below + 1), reliability[..., below, :]
             )
         return rectified.sum(-1)
+
+    @torch.no_grad()
+    @full_precision()
+    def search_vectors(self, items: Embeddings) -> Tensor:
+        """√λ ê for flat CAMs, on the CPU: vectors (n, D) whose squared distance is close to d̂.
+
+        Levels without a say are left out, so the top level alone gives its own unit vectors.
+        """
+        if not len(self.mixing):
+            return items.vectors.contiguous()
+        weights = self.weights(self.offset.sigmoid()).cpu()
+        has_say = weights.any(1)
+        return (items.levels[:, has_say] * weights[has_say].sqrt()).flatten(1)
 
 
 class Graph(nn.Module):

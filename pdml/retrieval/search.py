@@ -6,6 +6,7 @@ out every item whose bound exceeds it, and the few that are left are scored too.
 """
 
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -84,15 +85,21 @@ def lower_bounds(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Te
 
     p is monotone in s s′, so a query's own spreads and the range of the gallery's bound it.
     """
-    if not len(metric.mixing):
-        lengths = queries.squares.sum(2) + gallery.squares.sum(2).T
-        return lengths.addmm_(queries.vectors, gallery.vectors.T, alpha=-2)
-    ends = [metric.reliability(queries.spreads * spreads) for spreads in gallery.spread_range]
-    weights = metric.weights(torch.minimum(*ends), 1 - torch.maximum(*ends)).flatten(1)
-    weighted = weights * queries.levels.flatten(1)
-    own = (weighted * queries.levels.flatten(1)).sum(1, keepdim=True)
-    bounds = torch.addmm(own, weights, gallery.squares.flatten(1).T)
-    return bounds.addmm_(weighted, gallery.levels.flatten(1).T, alpha=-2)
+    weights = torch.ones_like(queries.levels)
+    if len(metric.mixing):
+        ends = [metric.reliability(queries.spreads * spreads) for spreads in gallery.spread_range]
+        weights = metric.weights(torch.minimum(*ends), 1 - torch.maximum(*ends))
+    first = int(weights.any(2).any(0).byte().argmax())  # the levels below it have no say
+    weights, own, others = (
+        each[:, first:].flatten(1) for each in (weights, queries.levels, gallery.levels)
+    )
+    weighted, bounds = weights * own, own.new_empty(len(queries), len(gallery))
+    lengths = (weighted * own).sum(1, keepdim=True)
+    step = max(1, _chunk(gallery) * gallery.levels.shape[2] // others.shape[1])
+    for part, out in zip(others.split(step), bounds.split(step, dim=1), strict=True):
+        block = torch.addmm(lengths, weighted, part.T, alpha=-2)
+        out.copy_(block.addmm_(weights, (part * part).T))
+    return bounds
 
 
 @torch.no_grad()
@@ -134,9 +141,9 @@ def all_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> T
     height = max(1, min(len(queries), 16))
     width = max(1, _chunk(gallery) // height)
     for top in range(0, len(queries), height):
-        block = queries[top : top + height, None]
+        block = queries.map(itemgetter((slice(top, top + height), None)))
         for left in range(0, len(gallery), width):
-            scored = metric.distance(block, gallery[left : left + width])
+            scored = metric.distance(block, gallery.map(itemgetter(slice(left, left + width))))
             distances[top : top + height, left : left + width] = scored
     return distances
 

@@ -1,14 +1,17 @@
 """What a gallery says of a query, and the one way from neighbours to that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pandas as pd
+from pydantic.json_schema import SkipJsonSchema
 
-from pdml.confidence.evidence import Classes
-from pdml.confidence.posterior import Belief
+from pdml.confidence.evidence import Classes, evidence_for
+from pdml.confidence.posterior import Posterior
 from pdml.images.reading import Box
+from pdml.models.embeddings import Embeddings
+from pdml.models.metric import Metric
 from pdml.retrieval.search import Neighbours
 
 LABELS = 5
@@ -22,6 +25,8 @@ class Match:
     label: str | None
     distance: float
     box: Box | None = None
+    row: SkipJsonSchema[int] = field(default=0, repr=False)
+    """Its place in the gallery. JSON leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Answer:
         """The same keys, but for a `box` or `error` that is None."""
 
         def present(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            pairs = [pair for pair in pairs if pair[0] != "row"]
             return {key: value for key, value in pairs if value or key not in ("box", "error")}
 
         return asdict(self, dict_factory=present)
@@ -59,28 +65,33 @@ class Answer:
 
 def make_answers(
     names: Sequence[str],
-    table: pd.DataFrame,
+    metric: Metric,
+    items: Embeddings,
     found: Neighbours,
+    k: int,
+    table: pd.DataFrame,
     classes: Classes,
-    belief: Belief | None,
-    threshold: float,
-) -> Iterator[Answer]:
-    """An answer for each query, with all that was `found` among the gallery's rows `table`."""
-    columns = [table[name].to_numpy() for name in ("path", "label", "box")]
+    posterior: Posterior | None,
+) -> list[Answer]:
+    """An answer for each item, with k of the neighbours `found` among a gallery's rows `table`."""
+    belief = posterior and posterior(evidence_for(metric, items, classes, found=found))
+    columns, answers = [table[name].to_numpy() for name in ("path", "label", "box")], []
     for number, name in enumerate(names):
-        rows, distances = found.indices[number].numpy(), found.distances[number].tolist()
-        cells = zip(*(column[rows] for column in columns), distances, strict=True)
+        rows, distances = found.indices[number, :k].numpy(), found.distances[number, :k].tolist()
+        cells = zip(*(column[rows] for column in columns), distances, rows.tolist(), strict=True)
         matches = [
-            Match(rank, path, label or None, distance, box and tuple(box))
-            for rank, (path, label, box, distance) in enumerate(cells, 1)
+            Match(rank, path, label or None, distance, box and tuple(box), row)
+            for rank, (path, label, box, distance, row) in enumerate(cells, 1)
         ]
-        if belief is None:
-            yield Answer(name, matches=matches)
+        if posterior is None or belief is None:
+            answers.append(Answer(name, matches=matches))
             continue
         probabilities, places = belief.labels[number].topk(LABELS)
         numbers = classes.numbers[belief.evidence.indices[number, places]].tolist()
         ranked = zip(numbers, probabilities.tolist(), strict=True)
         labels = [Label(classes.names[n], probability) for n, probability in ranked if probability]
-        label = labels[0].label if labels and labels[0].probability >= threshold else None
+        is_sure = labels and labels[0].probability >= posterior.threshold
+        label = labels[0].label if is_sure else None
         unknown, confidence = belief.unknown[number].item(), belief.confidence[number].item()
-        yield Answer(name, label, labels, unknown, confidence, matches)
+        answers.append(Answer(name, label, labels, unknown, confidence, matches))
+    return answers

@@ -4,13 +4,12 @@ import json
 import logging
 import warnings
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from pdml.core.errors import PdmlError
+from pdml.core.errors import require_extra
 from pdml.core.files import atomic
 from pdml.models.network import Network
 
@@ -27,10 +26,7 @@ class _Outputs(nn.Module):
 
 def export_onnx(network: Network, path: Path) -> None:
     """Map `images` in [0, 1] (n, 3, S, S) to `vectors` (n, M), `kappa` and `joined` (n, L·M)."""
-    if not find_spec("onnxscript"):
-        raise PdmlError(
-            'export needs the onnx extra: run `pip install ".[onnx]"` in pdml\'s source'
-        )
+    require_extra("onnxscript", "onnx", "An ONNX file")
     size = network.preprocessing.size
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):

@@ -1,7 +1,10 @@
 """A trained model, as its users meet it."""
 
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import Tensor
@@ -14,20 +17,34 @@ from pdml.core.runtime import Runtime
 from pdml.explain.explanation import Explanation, Pair
 from pdml.explain.view import View
 from pdml.images.loading import Pixels, as_floats
-from pdml.images.reading import Source, as_sources
+from pdml.images.reading import Box, Source, as_sources
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
-from pdml.models.storage import load_network
+from pdml.models.storage import DESCRIPTION, load_network, save_network
 from pdml.retrieval.search import Neighbours, all_distances, search
+from pdml.serving.pretrained import pretrained_network
 
 
 def load(folder: str | Path, device: str = "auto") -> "Model":
-    """Load the folder that the pipeline writes to `data/model`. It needs no network."""
-    return Model(Path(folder), Runtime.alone(device))
+    """Load the folder that the pipeline writes to `data/model`. It needs no network.
+
+    The name `pretrained`, unless a model lies in such a folder, is an untrained backbone.
+    """
+    runtime = Runtime.alone(device)
+    if str(folder) != "pretrained" or Path(folder, DESCRIPTION).exists():
+        return Model(Path(folder), runtime)
+    scratch = TemporaryDirectory()
+    save_network(pretrained_network(), Path(scratch.name))
+    model = Model(Path(scratch.name), runtime)
+    weakref.finalize(model, scratch.cleanup)
+    return model
 
 
 class Model:
-    """Images are paths, bytes, open files, PIL images or arrays. Results are tensors on the CPU."""
+    """Images are paths, bytes, open files, PIL images or arrays. Results are tensors on the CPU.
+
+    Threads may share one.
+    """
 
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         network, description = load_network(folder)
@@ -37,6 +54,8 @@ class Model:
         self.posterior = Posterior.stored_in(description)
         self.identity = digest(description["weights_sha256"], description["preprocessing"])
         """Equal for two models that embed alike."""
+        self.shape = len(network.projections), network.architecture.embedding_size
+        """L and M."""
 
     def embed(self, images: Source | Iterable[Source]) -> Embeddings:
         """Embed n images: `.vectors` (n, M) at unit length, and `.kappa` (n,)."""
@@ -44,7 +63,28 @@ class Model:
         if not sources:
             raise PdmlError("there are no images to embed")
         pixels = Pixels(sources, [None] * len(sources), self.network.preprocessing)
-        return embed(self.network, pixels, self.runtime)
+        return replace(embed(self.network, pixels, self.runtime), maker=self.identity)
+
+    def embed_batches(
+        self, sources: Sequence[Source], boxes: Sequence[Box | None] | None, activity: str
+    ) -> Iterator[tuple[list[int], Embeddings | PdmlError]]:
+        """Batches of numbers and embeddings. An unreadable image comes alone, with its error."""
+        pixels = Pixels(sources, boxes or [None] * len(sources), self.network.preprocessing)
+
+        def attempt(rows: list[int]) -> list[tuple[list[int], Embeddings | PdmlError]]:
+            try:
+                return [(rows, embed(self.network, pixels.take(rows), self.runtime))]
+            except PdmlError as error:
+                return [(rows, error)] if len(rows) == 1 else [attempt([row])[0] for row in rows]
+
+        batches = self.runtime.own_batches(len(sources))
+        for rows in self.runtime.progress(batches, activity, len(batches)):
+            yield from attempt(rows.tolist())
+
+    def search_vectors(self, items: Embeddings) -> Tensor:
+        """Vectors (n, D) for a vector database: their squared distance is close to `distance`."""
+        self.require_own(items)
+        return self.metric.search_vectors(items)
 
     def distance(self, items: Embeddings, others: Embeddings) -> Tensor:
         """The distance of every pair, (n, m)."""
@@ -76,8 +116,8 @@ class Model:
                 "this model has no confidence, as it had too few validation images: index a "
                 "gallery, and run `pdml calibrate`"
             )
-        classes = stored.classes if stored and labels is None else Classes.of(labels, len(gallery))
-        evidence = evidence_for(self.metric, items, gallery, classes)
+        classes = stored.classes if stored and labels is None else Classes.of(labels, gallery)
+        evidence = evidence_for(self.metric, items, classes)
         return posterior.assuming(absent_share)(evidence).confidence
 
     def explain(self, a: Source, b: Source) -> Explanation:
@@ -89,7 +129,5 @@ class Model:
         for items in sets:
             if not isinstance(items, Embeddings):
                 raise PdmlError("expected what model.embed or pdml.load_gallery returns")
-            maker = getattr(items, "model", self)
-            shape = (len(self.network.projections), self.network.architecture.embedding_size)
-            if maker.identity != self.identity or items.levels.shape[1:] != shape:
+            if items.maker not in (None, self.identity) or items.levels.shape[1:] != self.shape:
                 raise PdmlError("these embeddings were made by another model")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Container
 from pathlib import Path
 
 import pandas as pd
@@ -10,9 +11,9 @@ from pdml.core.errors import PdmlError
 from pdml.images.manifest import SPLITS, boxes, with_test_set
 from pdml.images.reading import Box
 from pdml.sources import archives
-from pdml.sources.folders import common_folder, list_folders, role_of, tidy
+from pdml.sources.folders import common_folder, folder_labels, label_root, list_folders, role_of
 from pdml.sources.tables import list_csv, lists_labelled_images
-from pdml.sources.walk import find_files, find_images, is_image
+from pdml.sources.walk import find_files, is_image
 
 log = logging.getLogger(__name__)
 
@@ -38,31 +39,62 @@ def list_custom(path: Path, cache: Path) -> pd.DataFrame:
     )
 
 
-def list_images(source: Path) -> pd.DataFrame:
-    """The images of a folder or CSV, to index or to ask with. A missing `label` is ""."""
-    if source.is_dir():
-        paths = find_images(source)
-        labels = ["/".join(map(tidy, path.relative_to(source).parts[:-1])) for path in paths]
-        table = pd.DataFrame({"path": list(map(str, paths)), "label": labels})
-    elif source.is_file():
-        table = list_csv(source, labelled=False)
-    else:
+def list_images(
+    source: Path,
+    known: Container[str] = (),
+    root: Path | None = None,
+    has_labels: bool | None = None,
+) -> tuple[pd.DataFrame, Path | None]:
+    """The images of a folder, CSV or file, labelled as for training, or with "".
+
+    Also the folder from which the labels start, unless a table gave them.
+
+    Args:
+        known: the labels of the gallery that they are meant for.
+        root: that folder, if the source is a part of one that has been listed before.
+        has_labels: False takes no labels. True takes even a lone folder's name.
+    """
+    if not source.exists():
         raise PdmlError(f"{source} does not exist")
-    if table.empty:
+    if source.is_file() and (_is_table(source) or not is_image(source)):
+        table = list_csv(source, labelled=False)
+        return table.assign(label=table.get("label", "") if has_labels is not False else ""), None
+    files = list(find_files(source)) if source.is_dir() else [source]
+    images = list(filter(is_image, files))
+    if not images:
         raise PdmlError(f"{source} holds no images")
-    return table.assign(label=table.get("label", ""))
+    table = pd.DataFrame({"path": list(map(str, images)), "label": ""}, dtype=object)
+    if has_labels is False:
+        return table, source
+    try:
+        if (listed := _list_by_tables(files, images, is_archive=False)) is not None:
+            return listed, None
+        if root is None:
+            root = label_root(
+                images, source if source.is_dir() else source.parent, known, has_labels
+            )
+            return table.assign(label=folder_labels(images, root)), root
+        root = Path(os.path.commonpath([root, common_folder(images)]))
+        siblings = [entry.name for entry in os.scandir(root) if entry.is_dir()]
+        return table.assign(label=folder_labels(images, root, siblings)), root
+    except PdmlError as error:
+        raise PdmlError(f"{error} To index without labels, pass --no-labels.") from None
 
 
 def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
     """The paths and boxes of images, given one by one or as folders and CSV files."""
     tables = [
-        list_images(source)
-        if source.is_dir() or source.suffix.lower() in TABLE_SUFFIXES
+        list_images(source, has_labels=False)[0]
+        if source.is_dir() or _is_table(source)
         else pd.DataFrame({"path": [str(source)]})
         for source in sources
     ]
     paths = [path for table in tables for path in table["path"]]
     return paths, [box for table in tables for box in boxes(table)]
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
 def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
@@ -74,6 +106,11 @@ def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
             f"There are no images in {folder}. Put a folder of photographs there for each class "
             f"(such as {folder / 'robin' / '1.jpg'}), or set dataset.path to where they are."
         )
+    listing = _list_by_tables(files, images, is_archive)
+    return list_folders(images) if listing is None else listing
+
+
+def _list_by_tables(files: list[Path], images: list[Path], is_archive: bool) -> pd.DataFrame | None:
     root = common_folder(images)
     tables = [
         path
@@ -83,16 +120,16 @@ def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
         and lists_labelled_images(path)
     ]
     if not tables:
-        return list_folders(images)
+        return None
     listing = _with_folders_split(_joined(tables, root), root)
     unlisted = len({*map(os.path.normpath, images)} - {*map(os.path.normpath, listing["path"])})
     if unlisted and not is_archive:
         pairs = zip(listing["path"], listing["label"], strict=True)
         if all(Path(path).parent.as_posix().endswith(f"/{label}") for path, label in pairs):
-            return list_folders(images)
+            return None
         raise PdmlError(
             f"{tables[0]} disagrees with the folders' names, and leaves out {unlisted} images. "
-            "Set dataset.path to that file, or move it away to label the images by their folders."
+            "Give that file as the data, or move it away to label the images by their folders."
         )
     left_out = f" {unlisted} images are not listed there, and are left out." if unlisted else ""
     log.warning("The labels come from %s.%s", ", ".join(table.name for table in tables), left_out)
@@ -115,7 +152,7 @@ def _joined(tables: list[Path], root: Path) -> pd.DataFrame:
         ]
     elif any(roles) or any(table.name != METADATA for table in tables):
         raise PdmlError(
-            f"Both {tables[0]} and {tables[1]} label images. Set dataset.path to one table, "
+            f"Both {tables[0]} and {tables[1]} label images. Give one table as the data, "
             "or call them train.csv, validation.csv and test.csv."
         )
     if len({frozenset(each.columns) for each in listings}) > 1:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -15,26 +16,59 @@ Parts = tuple[str, ...]
 # Query and gallery folders are not a layout of ours, but they must not pass for classes.
 _ROLES = SPLIT_NAMES | {"query": "query", "gallery": "gallery"}
 _CATCH_ALLS = {"other", "others", "misc", "unknown", "unsorted"}
+_CAMERA_FOLDER = re.compile(r"DCIM|[1-9]\d\d[A-Z_][0-9A-Z_]{4}")
 _KINDS = "set|data|dataset|split|images|imgs|photos"
 _ROLE_NAME = re.compile(rf"(?:.+[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|20\d\d))?")
 
 
 def list_folders(paths: list[Path]) -> pd.DataFrame:
-    """List images by their sorted paths. An image's label is its folder's relative path."""
+    """List images by their sorted paths, each with its label, and its split if folders give one."""
     root = common_folder(paths)
-    folders = [tuple(map(tidy, path.parts[len(root.parts) : -1])) for path in paths]
-    listing = pd.DataFrame({"path": [path.as_posix() for path in paths]})
-    top, labels = {parts[0] for parts in folders if parts}, folders
-    if _are_splits(top):
-        labels = _below_splits(folders)
+    labels = folder_labels(paths, root)
     _refuse_loose_images(paths, labels)
-    _refuse_deeper_splits(root, set(labels))
-    _refuse_repeated_classes(root, set(labels))
-    listing["label"] = list(map("/".join, labels))
-    if _are_splits(top):
-        splits = {name: _split_of(root / name) for name in sorted(top)}
-        listing["split"] = with_test_set(pd.Series([splits[parts[0]] for parts in folders]))
+    listing = pd.DataFrame({"path": [path.as_posix() for path in paths], "label": labels})
+    tops = [tidy(path.parts[len(root.parts)]) for path in paths]
+    if _are_splits(set(tops)):
+        splits = {name: _split_of(root / name) for name in sorted(set(tops))}
+        listing["split"] = with_test_set(pd.Series([splits[name] for name in tops]))
     return listing
+
+
+def folder_labels(paths: list[Path], root: Path, siblings: Iterable[str] = ()) -> list[str]:
+    """Each image's folder, as a path from `root` without any split's folder. It may be "".
+
+    Args:
+        siblings: the names of `root`'s folders, if the paths lie in only some of them.
+    """
+    folders = [tuple(map(tidy, path.parts[len(root.parts) : -1])) for path in paths]
+    tops = {parts[0] for parts in folders if parts}
+    if _are_splits({*tops, *siblings}):
+        for name in sorted(name for name in tops if not role_of(name)):
+            _split_of(root / name)
+        folders = _below_splits(folders)
+    _refuse_deeper_splits(root, set(folders))
+    _refuse_repeated_classes(root, set(folders) - {()})
+    return list(map("/".join, folders))
+
+
+def label_root(
+    paths: list[Path], source: Path, known: Container[str], has_labels: bool | None
+) -> Path:
+    """The folder from which the labels of a gallery's images start.
+
+    As in training, a folder that wraps all the others is no label. But it is one if that gives
+    labels that are `known` to the gallery, and a lone folder is one in a gallery with labels.
+    """
+    common, folders = common_folder(paths), {path.parent for path in paths}
+    roots = [each for each in [common, *common.parents] if each.is_relative_to(source)]
+
+    def recognised(root: Path) -> int:
+        names = ("/".join(map(tidy, each.relative_to(root).parts)) for each in folders - {root})
+        return sum(name in known for name in names)
+
+    best = max(roots, key=recognised) if len(roots) > 1 else common
+    is_class = known and common != source and not _CAMERA_FOLDER.fullmatch(common.name)
+    return common.parent if folders == {best} and (has_labels or is_class) else best
 
 
 def common_folder(paths: list[Path]) -> Path:
@@ -76,7 +110,7 @@ def _split_of(folder: Path) -> str:
     return role
 
 
-def _refuse_loose_images(paths: list[Path], labels: list[Parts]) -> None:
+def _refuse_loose_images(paths: list[Path], labels: list[str]) -> None:
     loose = [path for path, label in zip(paths, labels, strict=True) if not label]
     if loose:
         raise PdmlError(

@@ -10,36 +10,48 @@ from tqdm import tqdm
 from pdml.core.files import file_digest, read_json, write_json
 from pdml.images.reading import READERS
 
-_SETTLED = 2  # seconds. A file that changes again within its clock's tick keeps its times.
+_FINE_TICK, _COARSE_TICK = 0.02, 2  # seconds, of file systems with and without fractions of one
 
 
 def file_digests(paths: Sequence[str | Path], cache: Path) -> list[str]:
     """Each file's SHA-256, or "" if it cannot be read."""
-    memory, started = cache / "hashes.json", time.time()
+    memory = cache / "hashes.json"
     known = read_json(memory) if memory.exists() else {}
     names = [str(Path(path).absolute()) for path in paths]
-    stamps = {name: _stamp(Path(name)) for name in names}
-    new = [name for name, stamp in stamps.items() if known.get(name, [None])[0] != stamp]
-    with ThreadPoolExecutor(READERS) as pool:
-        progress = tqdm(pool.map(_digest, new), "Hashing", len(new), leave=False, delay=2)
-        digests = dict(zip(new, progress, strict=True))
-    settled = {
-        name: [stamps[name], digest]
-        for name, digest in digests.items()
-        if digest and stamps[name] and stamps[name][-1] < started - _SETTLED
-    }
-    if settled:
-        write_json(memory, known | settled)
+    stamps = {name: stamp_of(name) for name in names}
+    digests = read_digests([name for name in stamps if known.get(name, [None])[0] != stamps[name]])
+    if new := {
+        name: [stamps[name], each] for name, each in digests.items() if each and stamps[name]
+    }:
+        write_json(memory, known | new)
     return [digests[name] if name in digests else known[name][1] for name in names]
 
 
-def _stamp(path: Path) -> list[float]:
-    """Unlike the time of modification, that of the last change cannot be set back by a copy."""
+def read_digests(names: Sequence[str]) -> dict[str, str]:
+    """`file_digests` by name, with no memory."""
+    with ThreadPoolExecutor(READERS) as pool:
+        progress = tqdm(pool.map(_digest, names), "Hashing", len(names), leave=False, delay=2)
+        return dict(zip(names, progress, strict=True))
+
+
+def stamp_of(name: str) -> str:
+    """What changes whenever the file does, or "" if it is missing or has only just been written.
+
+    A file that changes again within its clock's tick keeps its times. Unlike the time of
+    modification, that of the last change cannot be set back by a copy.
+    """
     try:
-        status = path.stat()
+        status = Path(name).stat()
     except OSError:
-        return []
-    return [status.st_size, status.st_ino, status.st_mtime, status.st_ctime]
+        return ""
+    tick = _FINE_TICK if status.st_mtime % 1 else _COARSE_TICK
+    if abs(time.time() - status.st_ctime) < tick:
+        return ""
+    return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.split()[0])
 
 
 def _digest(name: str) -> str:

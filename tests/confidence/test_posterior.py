@@ -14,8 +14,8 @@ POSTERIOR = Posterior(USUAL_WEIGHTS | {"bias": -1, "clarity": -2}, math.log(10.5
 
 
 def believe(metric, queries, gallery, labels, posterior=POSTERIOR, groups=None):
-    classes = Classes.of(labels, len(gallery))
-    return posterior(evidence_for(metric, queries, gallery, classes, groups))
+    classes = Classes.of(labels, gallery)
+    return posterior(evidence_for(metric, queries, classes, groups))
 
 
 @pytest.mark.parametrize("levels", [1, 3])

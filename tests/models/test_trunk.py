@@ -6,7 +6,7 @@ import torch
 
 from pdml import PdmlError
 from pdml.core.runtime import Runtime
-from pdml.images.loading import Pixels
+from pdml.images.loading import Pixels, as_floats
 from pdml.models.cache import TensorCache
 from pdml.models.cut import cut_backbone
 from pdml.models.inference import embed, embed_rows, pooled_features, untrained_backbone
@@ -112,7 +112,7 @@ def test_the_untrained_baseline_shares_the_trunk(tiny, birds, tmp_path, changes)
     embed_rows(network, Trunk(cut_backbone(network.backbone), Runtime(), tmp_path, 1), rows)
     backbone = untrained_backbone(network, params.model.weights)
     trunk = Trunk(cut_backbone(backbone), Runtime(), tmp_path, 1)
-    images = torch.stack([Pixels.of(rows, network.preprocessing)[row, 0] for row in range(4)])
+    images = as_floats(Pixels.of(rows[:4], network.preprocessing).read())
     torch.testing.assert_close(
         pooled_features(trunk, rows.assign(path="missing.jpg")),
         backbone(images)[0].flatten(1),

@@ -92,7 +92,10 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
     test, model = rows_of(manifest, "test"), pdml.load("data/model", "cpu")
     items = model.embed(test["path"])
     stored = Embeddings.load(finished / "data/embeddings/test.safetensors")
-    torch.testing.assert_close(items.tensors(), stored.tensors(), rtol=5e-3, atol=1e-3)
+    for name in ("levels", "kappa"):  # a spread jumps when rounding moves a channel's maximum
+        torch.testing.assert_close(
+            getattr(items, name), getattr(stored, name), rtol=5e-3, atol=1e-3
+        )
     nearest = model.distance(stored, stored).fill_diagonal_(torch.inf).argmin(1)
     served = model.distance(items, items).fill_diagonal_(torch.inf).argmin(1)
     assert (served != nearest).sum() <= 1  # the pipeline rounds the trunk's output to 16 bits
@@ -102,7 +105,7 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
 
 def test_only_what_an_edit_can_affect_is_stale(project):
     assert ran(project.run("dvc repro")) == ["download"]
-    for name in ["report/style", "confidence/calibration", "serving/index", "params", "cli"]:
+    for name in ["report/style", "confidence/posterior", "gallery/index", "params", "cli"]:
         with (project / f"pdml/{name}.py").open("a") as file:
             file.write("\n")
     set_params(project / "params.yaml", {"evaluate.ks": [1, 5], "hardware.workers": 1})

@@ -22,7 +22,7 @@ LAYERS = [
     "models",
 ]
 LAYERS += ["losses", "retrieval", "training", "params", "confidence", "evaluation", "explain"]
-LAYERS += ["report", "serving", "project", "cli"]
+LAYERS += ["report", "serving", "gallery", "server", "project", "cli"]
 
 
 def imports(path):

@@ -9,7 +9,7 @@ def test_an_untouched_file_is_read_once_and_a_disguised_edit_is_seen(tmp_path, m
     path = tmp_path / "a.jpg"
     path.write_bytes(b"old")
     before, reads, read = path.stat(), [], hashes.file_digest
-    monkeypatch.setattr(hashes, "_SETTLED", -1)
+    time.sleep(0.03)
     monkeypatch.setattr(hashes, "file_digest", lambda path: reads.append(path) or read(path))
     for _ in range(2):
         assert hashes.file_digests([path], tmp_path) == [hashlib.sha256(b"old").hexdigest()]

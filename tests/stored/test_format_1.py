@@ -1,12 +1,14 @@
 """What pdml 0.1.0 stored. It wrote the archive: three tiny models, their results on the four
 photographs there, and a gallery of those."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 import pdml
@@ -55,3 +57,19 @@ def test_a_gallery_opens_whole_and_knows_its_model(stored):
     assert gallery.labels == ["a", "a", "b", "b"]
     items = model.embed(sorted(stored.glob("photos/*/*.png")))
     assert model.search(items, gallery, k=1).indices.flatten().tolist() == [0, 1, 2, 3]
+
+
+def test_a_gallery_is_migrated_whole_by_its_first_change(stored, run, tmp_path):
+    folder = shutil.copytree(stored / "gallery", tmp_path / "gallery")
+    tensors, before = load_file(folder / "items.safetensors"), pdml.load_gallery(folder, "cpu")
+    table = json.loads(tensors.pop("table").numpy().tobytes())
+    assert sorted(path.name for path in folder.iterdir()) == ["items.safetensors", "model"]
+    Image.new("RGB", (20, 20), "teal").save(tmp_path / "new.png")
+    run("index", tmp_path / "new.png", "--out", folder)
+    assert sorted(path.name for path in folder.iterdir()) == ["gallery.sqlite", "model"]
+    after = pdml.load_gallery(folder, "cpu")
+    for gallery in before, after[:4]:
+        assert (gallery.paths, gallery.labels) == (table["path"], table["label"])
+        torch.testing.assert_close(gallery.tensors(), tensors, rtol=0, atol=0)
+    assert after.paths[4:] == [str(tmp_path / "new.png")]
+    assert "Removed 4 images" in run("remove", table["source"][0], "--gallery", folder)

@@ -17,13 +17,13 @@ from pdml.confidence.threshold import NEVER, calibrated, least_queries
 from pdml.core.errors import PdmlError
 from pdml.evaluation.metrics import auroc
 from pdml.evaluation.statistics import bootstrap_interval, calibration_error, recall_interval
+from pdml.gallery.calibration import Calibration
+from pdml.gallery.gallery import Gallery
 from pdml.images.loading import Pixels
 from pdml.images.manifest import cut_sizes
 from pdml.images.reading import read_image
 from pdml.models.inference import embed
-from pdml.retrieval.search import Neighbours, search
-from pdml.serving.calibration import Calibration
-from pdml.serving.gallery import Gallery
+from pdml.retrieval.search import Neighbours
 from pdml.sources.custom import list_images
 from pdml.sources.folders import tidy
 from pdml.splitting.copies import matching, thumbnail
@@ -43,7 +43,7 @@ class Trial:
         self.gallery, model = gallery, gallery.model
         rows = _labelled_rows(source, gallery.classes.names, skip_unreadable)
         items = embed(model.network, Pixels.of(rows, model.network.preprocessing), model.runtime)
-        found = search(model.metric, items, gallery, NEIGHBOURS)
+        found = gallery.neighbours(items, NEIGHBOURS)
         fresh = np.flatnonzero(~_are_copies(rows, found, gallery.table))
         if not len(fresh):
             raise PdmlError("every query is a copy of a gallery image: use other photographs")
@@ -51,7 +51,7 @@ class Trial:
         self.copies = len(rows) - len(fresh)
         self.own = torch.tensor(self.rows["class"].to_numpy())
         found = Neighbours(found.distances[fresh], found.indices[fresh])
-        evidence = evidence_for(model.metric, self.items, gallery, gallery.classes, found=found)
+        evidence = evidence_for(model.metric, self.items, gallery.classes, found=found)
         is_right = gallery.classes.numbers[evidence.indices] == self.own[:, None]
         self.outcomes = Outcomes(evidence, is_right & evidence.distances.isfinite(), self.own < 0)
 
@@ -121,14 +121,15 @@ class Trial:
     def _without_own_class(self) -> Outcomes:
         gallery, classes = self.gallery, self.gallery.classes
         groups = self.own, classes.numbers
-        evidence = evidence_for(gallery.model.metric, self.items, gallery, classes, groups)
+        evidence = evidence_for(gallery.model.metric, self.items, classes, groups)
         nothing = torch.zeros_like(self.outcomes.is_right)
         return Outcomes(evidence, nothing, ~nothing[:, 0])
 
 
 def _labelled_rows(source: Path, names: list[str], skip_unreadable: bool) -> pd.DataFrame:
     """The readable queries, with the `class` of each: its place among the names, or −1."""
-    listing, numbers = list_images(source), {tidy(name): place for place, name in enumerate(names)}
+    numbers = {tidy(name): place for place, name in enumerate(names)}
+    listing = list_images(source, numbers)[0]
     if (unlabelled := listing["label"] == "").any():
         raise PdmlError(
             f"{listing['path'][unlabelled.idxmax()]} has no label. Put each query in a folder "

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import pdml
+from pdml.gallery.index import index
 from pdml.models.storage import save_network
-from pdml.serving.index import index
 from pdml.toybirds import draw_toybirds
 from tests.support import literal_posterior
 
@@ -56,7 +56,8 @@ def test_an_answer_is_the_literal_posterior_of_its_own_image(shop, model):
 
 def test_junk_is_no_match_even_for_a_gallery_of_one_image(shop, model, tmp_path):
     pd.read_csv(shop / "stock.csv")[:1].to_csv(tmp_path / "one.csv", index=False)
-    gallery = index(tmp_path / "one.csv", tmp_path / "one", model)
+    index(tmp_path / "one.csv", tmp_path / "one", model)
+    gallery = pdml.load_gallery(tmp_path / "one", "cpu")
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     for answer in gallery.query([noise, Image.new("RGB", (64, 64)), Image.new("L", (9, 9), 255)]):
         assert answer.label is None and answer.confidence < 0.5 < answer.unknown
@@ -114,7 +115,8 @@ def test_evaluate_scores_the_answers_and_leaves_out_copies(shop, run, tmp_path):
     run(
         "evaluate", shop / "stock.csv", "--gallery", shop / "gallery", fails="every query is a copy"
     )
-    run("evaluate", shop, "--gallery", shop / "gallery", fails="no query has one of")
+    queries.assign(label="x").to_csv(tmp_path / "x.csv", index=False)
+    run("evaluate", tmp_path / "x.csv", "--gallery", shop / "gallery", fails="no query has one of")
 
 
 def test_a_calibration_is_used_until_the_gallery_outgrows_it(shop, gallery, model, run, caplog):
@@ -138,7 +140,8 @@ def test_a_calibration_is_used_until_the_gallery_outgrows_it(shop, gallery, mode
 
 def test_a_model_with_no_confidence_gains_one_from_queries(shop, model, run, tmp_path, caplog):
     save_network(model.network, tmp_path / "bare", confidence=None)
-    gallery = index(shop / "stock.csv", tmp_path / "gallery", pdml.load(tmp_path / "bare", "cpu"))
+    index(shop / "stock.csv", tmp_path / "gallery", pdml.load(tmp_path / "bare", "cpu"))
+    gallery = pdml.load_gallery(tmp_path / "gallery", "cpu")
     queries = pd.read_csv(shop / "queries.csv")
     [answer] = gallery.query(queries["path"][0])
     assert (answer.label, answer.labels, answer.unknown, len(answer.matches)) == (None, [], None, 5)
@@ -158,3 +161,22 @@ def test_indexing_with_a_refitted_model_takes_its_confidence(shop, gallery, mode
     save_network(model.network, tmp_path / "refitted", confidence=asdict(refitted))
     index(shop / "stock.csv", gallery, pdml.load(tmp_path / "refitted", "cpu"))
     assert pdml.load_gallery(gallery).posterior == refitted
+
+
+def test_rows_from_a_vector_database_get_the_gallerys_own_answer(shop, gallery, model, run):
+    run("calibrate", shop / "queries.csv", "--gallery", gallery, "--precision", 0.3)
+    run("export", "--gallery", gallery, "--out", gallery.with_suffix(".onnx"), fails=".parquet")
+    run("export", "--gallery", gallery, "--out", gallery.with_suffix(".parquet"))
+    rows, stored = pd.read_parquet(gallery.with_suffix(".parquet")), pdml.load_gallery(gallery)
+    item = model.embed(pd.read_csv(shop / "queries.csv")["path"][0])
+    distances = ((np.stack(rows["vector"]) - model.search_vectors(item).numpy()) ** 2).sum(1)
+    assert distances == pytest.approx(model.distance(item, stored)[0].numpy(), rel=0.2)
+
+    [expected] = stored.query(item, k=3)
+    assert pdml.rank(model, item, rows, k=3) == expected
+    of_two_labels = rows[rows["label"].isin([each.label for each in expected.labels[:2]])]
+    found = pdml.rank(model, item, of_two_labels.to_dict("records"))
+    rest = 1 - expected.unknown - sum(each.probability for each in expected.labels[:2])
+    assert found.unknown == pytest.approx(expected.unknown, abs=rest + 0.02)
+    with pytest.raises(pdml.PdmlError, match="another model"):
+        pdml.rank(model, item, rows.assign(gallery=rows["gallery"].str.replace(model.identity, "")))

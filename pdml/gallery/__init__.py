@@ -1,0 +1,1 @@
+"""Galleries: embedded images on disk, and the answers that they give."""

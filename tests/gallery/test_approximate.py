@@ -1,0 +1,62 @@
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+import pdml
+from pdml.gallery import approximate
+from pdml.gallery.approximate import Shortlists
+from pdml.models.embeddings import Embeddings
+from pdml.retrieval.search import search
+from tests.support import ROOT, random_embeddings, random_graph
+
+
+@pytest.mark.parametrize("levels", [1, 3])
+def test_the_measured_recall_holds_for_fresh_queries(levels, monkeypatch):
+    monkeypatch.setattr(approximate, "_LEAST_SCANNED", 1)
+    metric, noise = random_graph(levels, 16).metric(), random_embeddings(4200, levels, 16)
+    centres = random_embeddings(200, levels, 16).levels.repeat(21, 1, 1)
+    items = Embeddings(normalize(centres + 0.7 * noise.levels, dim=2), noise.spreads, noise.kappa)
+    gallery, queries = items[:4000], items[4000:]
+    shortlists, recall = Shortlists.build(metric, gallery, np.arange(4000)[::-1] * 3)
+    found, exact = shortlists.neighbours(queries, 10), search(metric, queries, gallery, 10)
+    shared = (found.indices[:, :, None] == exact.indices[:, None]).any(2).float().mean().item()
+    assert 0.95 < shared < 1 and recall == pytest.approx(shared, abs=0.03)
+    own = metric.distance(queries[:, None], gallery[found.indices])
+    torch.testing.assert_close(found.distances, own, atol=1e-5, rtol=1e-4)
+
+
+def test_it_follows_additions_and_removals(birds, model, run, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "pdml")
+    folder, paths = tmp_path / "gallery", birds["path"].tolist()
+    birds[["path", "label"]][:100].to_csv(tmp_path / "most.csv", index=False)
+    run("index", tmp_path / "most.csv", "--out", folder, "--model", model.folder, "--approximate")
+    assert "found 100.0% of the exact top ten" in caplog.text
+    written = (folder / "approximate.faiss").read_bytes()
+    run("index", Path(paths[-1]).parent, "--out", folder)
+    run("remove", *paths[:40], "--gallery", folder)
+    assert (folder / "approximate.faiss").read_bytes() == written
+
+    gallery, exact = (pdml.load_gallery(folder, "cpu", each) for each in (False, True))
+    assert exact.shortlists is None
+    held = gallery.shortlists.worker.call("search", model.search_vectors(exact[0]).numpy(), 200)
+    assert sorted(held[held >= 0]) == sorted(gallery.table["vector"])
+    for ours, theirs in zip(*(each.query(paths[::7]) for each in (gallery, exact)), strict=True):
+        assert [match.path for match in ours.matches] == [match.path for match in theirs.matches]
+        assert ours.unknown == pytest.approx(theirs.unknown, abs=1e-4)
+    run("index", paths[0], "--out", folder, "--exact")
+    assert pdml.load_gallery(folder).shortlists is None and not list(folder.glob("*.faiss"))
+
+
+def test_faiss_and_torch_never_share_a_process():
+    worker = ROOT / "pdml/gallery/faiss_worker.py"
+    command = [sys.executable, "-P", "-X", "importtime", worker]
+    imported = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
+    assert "faiss" in imported and "torch" not in imported
+    users = [path for path in ROOT.glob("pdml/**/*.py") if "import faiss" in path.read_text()]
+    assert users == [worker]

@@ -1,0 +1,121 @@
+"""Writers at once, a kill, a full disk and damage."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import pdml
+from pdml import PdmlError
+from pdml.gallery import index as indexing
+from pdml.gallery.database import reading
+from pdml.gallery.index import index
+from pdml.gallery.listing import Listing
+from pdml.gallery.remove import remove
+from tests.support import ROOT, labels_in
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from pdml.gallery.database import writing
+
+with writing(Path(sys.argv[1])) as store:
+    store.run("PRAGMA cache_size = 1")
+    store.run("DELETE FROM items")
+    store.run("UPDATE vectors SET floats = zeroblob(100000)")
+    (store.folder / ".partial-x").mkdir()
+    os.kill(os.getpid(), 9)
+"""
+
+
+def vector_count(folder):
+    with reading(folder) as store:
+        return store.run("SELECT count(*) FROM vectors")[0][0]
+
+
+def test_writers_at_once_all_land(birds, model, tmp_path, monkeypatch):
+    sources = sorted({Path(path).parent for path in birds["path"]})[:4]
+    together, embed = threading.Barrier(4, timeout=60), indexing._embed
+    monkeypatch.setattr(indexing, "_embed", lambda *given: together.wait() * [] or embed(*given))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda source: index(source, tmp_path / "gallery", model), sources))
+    expected = {str(path) for source in sources for path in source.iterdir()}
+    assert set(labels_in(tmp_path / "gallery")) == expected
+
+
+def test_a_vector_that_another_writer_drops_is_embedded_again(photos, folder, model, monkeypatch):
+    before, embed, calls = labels_in(folder), indexing._embed, []
+
+    def meanwhile(items, *others):
+        calls.append(len(items) or -remove([photos / "a"], folder))
+        return embed(items, *others)
+
+    monkeypatch.setattr(indexing, "_embed", meanwhile)
+    index(photos, folder, model)
+    assert (calls, labels_in(folder)) == ([-6, 6], before)
+
+
+def test_a_kill_loses_nothing_and_leaves_no_litter(photos, folder, model):
+    before = pdml.load_gallery(folder, "cpu")
+    assert subprocess.run([sys.executable, "-c", KILLED, folder], cwd=ROOT).returncode == -9
+    assert (folder / "gallery.sqlite-journal").exists()
+    assert (pdml.load_gallery(folder, "cpu").floats() == before.floats()).all()
+    index(photos, folder, model)
+    assert sorted(path.name for path in folder.iterdir()) == ["gallery.sqlite", "model"]
+
+
+def test_an_interrupted_run_shows_nothing_and_keeps_its_work(photos, folder, model, birds):
+    shutil.copytree(Path(birds["path"].iloc[-1]).parent, photos / "c")
+    before, apply = labels_in(folder), Listing.apply
+
+    def interrupted(*given):
+        apply(*given)
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Listing, "apply", interrupted)
+        index(photos, folder, model)
+    assert labels_in(folder) == before
+    with model.network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
+        index(photos, folder, model)
+    assert len(labels_in(folder)) == vector_count(folder) == 18
+    remove([photos / "c"], folder)
+    assert vector_count(folder) == 12
+
+
+def test_a_full_disk_loses_nothing(folder, model, birds, monkeypatch):
+    before, connect = labels_in(folder), sqlite3.connect
+
+    def cramped(*given, **options):
+        connection = connect(*given, **options)
+        connection.execute("PRAGMA max_page_count = 1")  # it may not grow
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", cramped)
+    with pytest.raises(PdmlError, match=r"disk is full.*left as it was"):
+        index(Path(birds["path"][0]).parents[1], folder, model)
+    assert labels_in(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("PRAGMA user_version = 7", "version 7"),
+        ("UPDATE vectors SET floats = x'00000000' WHERE id = 3", "damaged"),
+        ("DELETE FROM vectors WHERE id = 3", "damaged"),
+        ("", "damaged"),
+    ],
+)
+def test_damage_and_unknown_versions_are_refused(folder, sql, message):
+    file = folder / "gallery.sqlite"
+    with closing(sqlite3.connect(file, isolation_level=None)) as connection:
+        connection.execute(sql)
+    file.write_bytes(file.read_bytes()[: None if sql else 9000])
+    with pytest.raises(PdmlError, match=message):
+        pdml.load_gallery(folder)
