@@ -50,7 +50,7 @@ stages:
     params: [attribute, dataset.seed]
     deps: [stages/attribute.py, data/manifest.csv, data/model, data/embeddings, data/queries.csv,
            data/code/core, data/code/images, data/code/toybirds, data/code/models,
-           data/code/retrieval, data/code/explain]
+           data/code/retrieval, data/code/confidence, data/code/explain]
     outs: [data/explanations.pt]
     metrics:
       - reports/attribution.json: {cache: false}

@@ -100,7 +100,7 @@ evaluate:
 
 attribute:
   examples: 3  # explained matches, and as many confident mistakes
-  pairs: 100  # in the faithfulness test
+  pairs: null  # in the faithfulness test; null is one for 100 images, from 12 to 100
 
 check:  # for `pdml check`
   floors:

@@ -6,7 +6,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import confidence, data, kappa, peer, search, training
+from benchmarks import confidence, data, gallery, kappa, peer, search, training
 from pdml.core.files import read_json
 
 if __name__ == "__main__":
@@ -20,6 +20,7 @@ if __name__ == "__main__":
     if options.images is None and (root := Path("data/root.json")).exists():
         options.images = Path(read_json(root))
     searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
+    searches += [gallery.gallery, gallery.served, gallery.reindex]
     benchmarks = {
         "loss": training.loss,
         "avsl_memory": partial(training.all_proxies, "none"),

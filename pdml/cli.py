@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -261,19 +261,25 @@ def calibrate(
 def explain(
     a: Path,
     b: Path,
+    rather_than: Annotated[
+        Path | None, Option(help="A third image: show what in A favours B over it.")
+    ] = None,
     out: Annotated[Path, Option(help="The figure.")] = Path("explanation.png"),
+    figure: Annotated[
+        Literal["places", "nodes", "graph"], Option(help="The last two are the AVSL paper's.")
+    ] = "places",
     model: ModelFolder = MODEL,
     device: Device = "auto",
 ) -> None:
-    """Show why two images are as far apart as they are."""
-    from pdml.report.explanations import pair_figure
-    from pdml.report.style import save_figure
-    from pdml.serving.display import explanation_text, refuse_to_overwrite
+    """Show which places make two images alike, and where they differ."""
+    paths = [a, b, rather_than] if rather_than else [a, b]
+    _require(*paths)
+    from pdml.serving.display import draw_explanation, explanation_text, refuse_to_overwrite
     from pdml.serving.model import load
 
-    refuse_to_overwrite(out, [a, b])
-    explanation = load(model, device).explain(a, b)
-    save_figure(pair_figure(explanation, (a.name, b.name)), out)
+    refuse_to_overwrite(out, paths)
+    explanation = load(model, device).explain(a, b, rather_than, nodes=figure != "places")
+    draw_explanation(explanation, [str(Path(*path.parts[-2:])) for path in paths], figure, out)
     print(f"{explanation_text(explanation)}\nThe figure is {out}.")
 
 

@@ -58,7 +58,7 @@ class Evaluate(Section):
 
 class Attribute(Section):
     examples: Count
-    pairs: Annotated[Integer, Field(ge=2)]
+    pairs: Annotated[Integer, Field(ge=2)] | None
 
 
 class Check(Section):

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from pdml.confidence.fitting import development_rows, fit_on_validation
+from pdml.confidence.reference import Reference
 from pdml.confidence.suspects import find_suspects
 from pdml.core.runtime import Runtime, launch
 from pdml.images.manifest import read_table, rows_of, write_table
@@ -49,8 +50,9 @@ def main() -> None:
         posterior = fit_on_validation(metric, known, Task.of(seen), **settings)
         items.save(paths.EMBEDDINGS)
         Embeddings.from_vectors(untrained).save(paths.UNTRAINED)
-        confidence = posterior and asdict(posterior)
-        save_network(network, paths.MODEL, params=description["params"], confidence=confidence)
+        fitted = {"confidence": posterior, "reference": Reference.of(metric, known, Task.of(seen))}
+        notes = {name: value and asdict(value) for name, value in fitted.items()}
+        save_network(network, paths.MODEL, params=description["params"], **notes)
 
         stored = read_table(paths.MANIFEST)  # whose paths are the same on every machine
         sets = [(known, development_rows(stored)), (items, rows_of(stored, "test"))]

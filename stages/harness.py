@@ -13,7 +13,7 @@ import pandas as pd
 from pdml.console import plain_errors
 from pdml.core.errors import PdmlError
 from pdml.core.files import digest, file_digest, package_digest, read_json
-from pdml.images.manifest import read_table, with_root
+from pdml.images.manifest import allow_any_file_name, read_table, with_root
 from pdml.params import Params, load_params, read_yaml
 from pdml.sources.hashes import file_digests
 from stages import STARTED, paths
@@ -86,6 +86,7 @@ class Stage:
 def stage(name: str) -> Iterator[Stage]:
     """Check the params, show a user's errors plainly, and fail if an input was edited meanwhile."""
     with plain_errors():
+        allow_any_file_name()
         current = Stage(name)
         current.require_unedited()
         yield current

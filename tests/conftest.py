@@ -11,9 +11,11 @@ from typer.testing import CliRunner
 import pdml
 from pdml.cli import app
 from pdml.confidence.fitting import development_rows, fit_on_validation
+from pdml.confidence.reference import Reference
 from pdml.core.runtime import Runtime
 from pdml.gallery.index import index
 from pdml.images.loading import Pixels
+from pdml.images.manifest import allow_any_file_name
 from pdml.models.inference import embed
 from pdml.models.storage import save_network
 from pdml.retrieval.scores import Task
@@ -21,6 +23,8 @@ from pdml.splitting.split import make_manifest
 from pdml.toybirds import draw_toybirds
 from pdml.training.fit import fit
 from tests.support import CONVOLUTIONAL, RESNET, TINY, VIT, params_with
+
+allow_any_file_name()
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +74,8 @@ def model(tmp_path_factory, tiny, birds):
     network, _ = fit(birds, params, Runtime(), folder, folder / "progress")
     items = embed(network, Pixels.of(rows, network.preprocessing), Runtime())
     posterior = fit_on_validation(network.graph.metric(), items, Task.of(rows), 20, None)
-    save_network(network, folder / "model", confidence=asdict(posterior))
+    reference = asdict(Reference.of(network.graph.metric(), items, Task.of(rows)))
+    save_network(network, folder / "model", confidence=asdict(posterior), reference=reference)
     return pdml.load(folder / "model", "cpu")
 
 

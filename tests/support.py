@@ -7,6 +7,8 @@ import torch
 from torch.nn.functional import normalize
 
 import pdml
+from pdml.explain.pair import Pair
+from pdml.explain.view import View
 from pdml.models.architecture import Architecture
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Graph
@@ -53,6 +55,8 @@ CONVOLUTIONAL = {
 """Turns `TINY` into a small form of `laptop`."""
 PHOTOS = {"backbone": VIT, "pooling": "token_avg", "frozen_stages": -2, "learned_kappa": True}
 """Makes `random_network` a tiny form of the recommended model."""
+KINDS = [PHOTOS, {}, {"levels": 1}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}]
+KINDS += [{"levels": 1, "pooling": "native"}]
 
 
 def params_with(changes, preset="quickstart"):
@@ -90,6 +94,11 @@ def random_network(levels=3, pooling="avg_max", backbone=RESNET, size=64, **opti
         network.kappa.slope.fill_(0.5)
         network.kappa.usual.fill_(-1)
     return network.eval().requires_grad_(False)
+
+
+def pair_of(network, a=None, b=None):
+    images = (torch.rand(3, 64, 64) if image is None else image for image in (a, b))
+    return Pair(network.graph.metric(), *(View(network, image) for image in images))
 
 
 def literal_distance(graph, a, spread_a, b, spread_b):

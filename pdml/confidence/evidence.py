@@ -36,7 +36,7 @@ class Classes:
         """From a label of any kind for each item, in which None or "" is no label, or from None."""
         labels = labels.tolist() if isinstance(labels, Tensor) else labels
         column = pd.Series([None] * len(gallery) if labels is None else list(labels), dtype=object)
-        numbers, names = pd.factorize(column.mask(column == ""))
+        numbers, names = pd.factorize(column.mask(column == "").to_numpy())
         unnamed = int((numbers < 0).sum())
         numbers[numbers < 0] = len(names) + np.arange(unnamed)
         plain = gallery.map(lambda tensor: tensor)  # a stored gallery would refer back to this

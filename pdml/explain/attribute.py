@@ -1,5 +1,6 @@
 """Explaining a test set: chosen examples, and the faithfulness test over random pairs."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,97 +10,113 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from pdml.confidence.reference import Reference
 from pdml.core.files import atomic
 from pdml.core.runtime import full_precision
 from pdml.explain import faithfulness
-from pdml.explain.explanation import Explanation, Node, Pair
+from pdml.explain.controls import Controls
+from pdml.explain.explanation import Explanation, Photograph, explain
+from pdml.explain.pair import Node, Nodes, Pair
+from pdml.explain.places import Clue, Part, paired_places
 from pdml.explain.view import View
 from pdml.images.loading import Pixels, as_floats
+from pdml.images.reading import read_image
 from pdml.models.embeddings import Embeddings
 from pdml.models.network import Network
 from pdml.retrieval.scores import Task
 from pdml.retrieval.search import search
-from pdml.toybirds import differing_regions
+from pdml.toybirds import differing_regions, read_mask
 
 
 @dataclass(frozen=True)
 class Triplet:
-    """A query explained against the nearest image of its class and the nearest of another."""
+    """A query explained against its top match, rather than the nearest image of the other kind."""
 
     kind: Literal["match", "mistake"]
-    """Whether the query's top match was right."""
+    """Whether that top match is of the query's class."""
     rows: tuple[int, int, int]
-    """The query, the match and the non-match, as rows of the test set."""
-    match: Explanation
-    non_match: Explanation
+    """The three images in that order, as rows of the test set."""
+    explanation: Explanation
 
 
 class Attribution:
     """Explains the manifest's rows `test`, numbered from 0."""
 
-    def __init__(self, network: Network, test: pd.DataFrame) -> None:
+    def __init__(self, network: Network, reference: Reference | None, test: pd.DataFrame) -> None:
         self.network, self.test, self.task = network, test, Task.of(test)
-        self.metric = network.graph.metric()
+        self.metric, self.reference = network.graph.metric(), reference
         self.pixels = Pixels.of(test, network.preprocessing)
 
     def examples(self, items: Embeddings, queries: pd.DataFrame, count: int) -> list[Triplet]:
-        """Right matches of falling confidence, then the most confident mistakes; one a class."""
+        """Right matches of falling confidence, then the most confident mistakes; one a class.
+
+        The first also has the nodes that the paper's figures show.
+        """
         ranked = queries.assign(label=self.test["label"]).drop_duplicates(["right", "label"])
         right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
-        spaced = right[:: 1 + len(right) // (2 * count)]
-        triplets = [self._triplet("match", row, items) for row in spaced[:count]]
-        triplets += [self._triplet("mistake", row, items) for row in wrong[:count]]
-        return [triplet for triplet in triplets if triplet]
+        triplets: list[Triplet] = []
+        for row in [*right[:: 1 + len(right) // (2 * count)][:count], *wrong[:count]]:
+            sides = self._partners(row)[:: 1 if row in right else -1]
+            if all(map(len, sides)):
+                found = [search(self.metric, items[row], items[each], 1).indices for each in sides]
+                rows = int(row), int(sides[0][found[0]]), int(sides[1][found[1]])
+                images = [read_image(self.pixels.sources[n], self.pixels.boxes[n]) for n in rows]
+                why = explain(self.network, self.metric, self.reference, images, not triplets)
+                triplets.append(Triplet("match" if row in right else "mistake", rows, why))
+        return triplets
 
     @full_precision()
     def faithfulness(self, pairs: int, seed: int) -> dict[str, Any]:
-        """Test the maps of random pairs of different classes, and note the range of p."""
-        rng, labels = np.random.default_rng(seed), self.task.labels.numpy()
-        curves, outcomes, reliabilities = [], [], []
-        for first in tqdm(rng.integers(len(labels), size=pairs), "hiding", leave=False):
-            second = rng.choice(np.flatnonzero(labels != labels[first]))
-            pair = self._pair(first, second)
-            difference_map = pair.difference_map(0)
-            curves.append(faithfulness.hiding_curves(pair, difference_map, rng))
-            reliabilities.append(pair.reliabilities[min(1, len(pair.weights) - 1) :].cpu())
+        """Test random queries against a random image of their class, and one of another."""
+        rng, queries = np.random.default_rng(seed), self.task.answerable().queries.numpy()
+        results: dict[str, list] = defaultdict(list)
+        reliabilities = []
+        for row in tqdm(rng.choice(queries, pairs), "hiding", leave=False):
+            own_class, labels = self._partners(row)[0], self.task.labels
+            rows = [row, rng.choice(own_class), rng.choice(np.flatnonzero(labels != labels[row]))]
+            query, *others = (
+                View(self.network, x) for x in as_floats(self.pixels.take(rows).read())
+            )
+            match, non_match = (Pair(self.metric, query, other) for other in others)
+            controls, parts = Controls(query), paired_places(match, match.likeness_maps())
+            maps = controls.maps(match.likeness(0), rng)
+            results["places"].append(faithfulness.rise_without_places(match, parts, maps))
+            maps = {"map": non_match.difference_map(0).cpu()}
+            maps |= controls.maps(non_match.difference(0), rng)
+            results["hiding"].append(faithfulness.fall_without_differences(non_match, maps))
+            reliabilities.append(non_match.reliabilities[min(1, len(match.weights) - 1) :].cpu())
             if "mask" in self.test:
-                parts = self.test["parts"]
-                truth = differing_regions(
-                    Path(self.test["mask"][first]), parts[first], parts[second]
-                )
-                outcomes.append(
-                    faithfulness.pointing(difference_map, truth, self.network.preprocessing)
-                )
+                masks = [read_mask(Path(self.test["mask"][n])) for n in rows[:2]]
+                truth = differing_regions(masks[0], *self.test["parts"][rows[::2]])
+                seen = self.network.preprocessing
+                results["pointing"].append(faithfulness.pointing(maps["map"], truth, seen))
+                results["pairing"].append(faithfulness.same_parts(parts, masks, seen))
         low, high = torch.stack(reliabilities).aminmax(dim=0)
-        report = {
+        report: dict[str, Any] = {
             "pairs": pairs,
             "reliability": {
                 "least": low.min().item(),
                 "greatest": high.max().item(),
                 "widest_range_of_a_node": (high - low).max().item(),
             },
-            "hiding": faithfulness.summarise_hiding(np.stack(curves)),
         }
-        if outcomes:
-            report["pointing"] = faithfulness.summarise_pointing(np.array(outcomes))
-        return report
+        for name in ("hiding", "places"):
+            report[name] = faithfulness.summarise_hiding(results.pop(name))
+        return report | {
+            k: faithfulness.summarise_pointing(np.array(v)) for k, v in results.items()
+        }
 
-    def _triplet(
-        self, kind: Literal["match", "mistake"], row: int, items: Embeddings
-    ) -> Triplet | None:
-        task, nearest = self.task, []
+    def _partners(self, row: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The rows that a query may find: those of its class, and the others."""
+        task = self.task
         gallery = task.gallery[task.groups[task.gallery] != task.groups[row]]
         alike = task.labels[gallery] == task.labels[row]
-        if alike.all():
-            return None
-        for rows in (gallery[alike], gallery[~alike]):
-            nearest.append(int(rows[search(self.metric, items[row], items[rows], 1).indices[0, 0]]))
-        match, non_match = (self._pair(row, other).explain() for other in nearest)
-        return Triplet(kind, (int(row), nearest[0], nearest[1]), match, non_match)
+        return gallery[alike], gallery[~alike]
 
-    def _pair(self, a: int, b: int) -> Pair:
-        images = as_floats(self.pixels.take([a, b]).read())
-        return Pair(self.metric, *(View(self.network, each) for each in images))
+
+def usual_pairs(images: int) -> int:
+    """As many as keep the test a small part of a pipeline on so many images."""
+    return min(max(images // 100, 12), 100)
 
 
 def save_triplets(triplets: list[Triplet], path: Path) -> None:
@@ -108,5 +125,6 @@ def save_triplets(triplets: list[Triplet], path: Path) -> None:
 
 
 def load_triplets(path: Path) -> list[Triplet]:
-    with torch.serialization.safe_globals([Triplet, Explanation, Node]):
+    kinds: list = [Triplet, Explanation, Photograph, Part, Clue, Nodes, Node]
+    with torch.serialization.safe_globals(kinds):
         return torch.load(path, weights_only=True)

@@ -1,38 +1,61 @@
-"""A pair's distance, taken apart into its nodes."""
+"""All that is said of why two images are as far apart as they are."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from pdml.confidence.reference import Reference
 from pdml.core.runtime import full_precision
+from pdml.explain.pair import Nodes, Pair
+from pdml.explain.places import Clue, Part, Point, clues, paired_places
+from pdml.explain.summary import summary
 from pdml.explain.view import View
+from pdml.images.loading import as_floats
+from pdml.images.transforms import Preprocessing
 from pdml.models.metric import Metric
+from pdml.models.network import Network
 
-_RANKED = 128  # the most reliable nodes, among which the shown ones are chosen
-_SHOWN = 3  # alike nodes, and as many different ones
-_STAND_INS = 2  # followed down from each node
+_LONGEST = 900  # pixels a side, of a photograph that is kept to be shown
+Places = TypeVar("Places", Part, Clue)
 
 
 @dataclass(frozen=True)
-class Node:
-    """One entry of one level's embedding, for a pair of images."""
+class Photograph:
+    pixels: Tensor
+    """Upright and whole, as bytes (H, W, 3)."""
+    seen: tuple[float, float]
+    """The share of its width and of its height that the network sees, around its centre."""
 
-    level: int
-    """From 0, the lowest."""
-    index: int
-    difference: float
-    reliability: float
-    contribution: float
-    maps: Tensor
-    """Where each image shows the node's feature, on one scale, (2, S, S)."""
-    stand_ins: list[tuple[float, "Node"]] = field(default_factory=list)
-    """The lower nodes that stand in for it most, each after its edge's weight."""
+    @classmethod
+    def of(cls, image: Image.Image, preprocessing: Preprocessing) -> "Photograph":
+        crop, short, small = preprocessing.crop, min(image.size), image.copy()
+        small.thumbnail((_LONGEST, _LONGEST))
+        seen = (crop * short / image.width, crop * short / image.height) if crop else (1.0, 1.0)
+        return cls(torch.from_numpy(np.array(small)), seen)
+
+    def locate(self, point: Point) -> Point:
+        """From the square that the network sees to the whole image."""
+        return 0.5 + (point[0] - 0.5) * self.seen[0], 0.5 + (point[1] - 0.5) * self.seen[1]
 
 
 @dataclass(frozen=True)
 class Explanation:
     distance: float
+    summary: str
+    parts: list[Part]
+    """The paired places that do most to make the images alike, strongest first."""
+    photographs: list[Photograph]
+    images: Tensor
+    """Both images as the model saw them, from 0 to 1, (2, 3, S, S)."""
+    maps: Tensor
+    """Where each of those differs from the other: positive where it adds distance, (2, S, S)."""
+    likeness: Tensor
+    """Where each draws the other near, on the same scale, (2, S, S)."""
     contributions: Tensor
     """Each node's share λ δ of the distance, lowest level first, (L, M)."""
     differences: Tensor
@@ -41,85 +64,58 @@ class Explanation:
     """λ, which sums to M, (L, M)."""
     reliabilities: Tensor
     """p, which is 1 on the lowest level, (L, M)."""
-    images: Tensor
-    """Both images as the model saw them, from 0 to 1, (2, 3, S, S)."""
-    maps: Tensor
-    """Where each image differs from the other: positive where it adds distance, (2, S, S)."""
-    alike: list[Node]
-    """Reliable nodes that both images show strongly and equally."""
-    different: list[Node]
-    """The reliable nodes that differ most."""
-    unreliable: Node | None
-    """The least reliable top node, traced downward. None if every node keeps its own value."""
+    nodes: Nodes | None = None
+    rival: "Explanation | None" = None
+    """The first image against a third, if one was given."""
+    clues: Sequence[Clue] = ()
+    """What in the first image favours the second over that third, or the reverse."""
 
 
-class Pair:
-    """The nodes between two views."""
+@full_precision()
+def explain(
+    network: Network,
+    metric: Metric,
+    reference: Reference | None,
+    images: Sequence[Image.Image],
+    nodes: bool = False,
+) -> Explanation:
+    """Explain the first of two or three images against the others."""
+    seen = network.preprocessing
+    pixels = as_floats(np.stack([seen(image) for image in images]))
+    query, *others = (View(network, each) for each in pixels)
+    pairs = [Pair(metric, query, other) for other in others]
+    photographs = [Photograph.of(image, seen) for image in images]
+    first, *rest = (
+        _explain_pair(pair, [photographs[0], photograph], reference, nodes)
+        for pair, photograph in zip(pairs, photographs[1:], strict=True)
+    )
+    if not rest:
+        return first
+    found = clues(pairs[0], pairs[1], rest[0].maps[0] - first.maps[0])
+    return replace(first, rival=rest[0], clues=[_located(clue, photographs) for clue in found])
 
-    @full_precision()
-    def __init__(self, metric: Metric, a: View, b: View) -> None:
-        self.metric, self.views = metric, (a, b)
-        self.values = torch.cat([a.embedding.levels, b.embedding.levels])
-        self.differences = (self.values[0] - self.values[1]).square()
-        kept = metric.reliability(a.embedding.spreads[0] * b.embedding.spreads[0])
-        self.weights = metric.weights(kept)
-        self.reliabilities = torch.cat([torch.ones_like(self.differences[:1]), kept])
 
-    def difference_map(self, side: int) -> Tensor:
-        """Where image 0 or 1 adds to the distance, (S, S).
+def _explain_pair(
+    pair: Pair, photographs: list[Photograph], reference: Reference | None, nodes: bool
+) -> Explanation:
+    contributions, likeness = (pair.weights * pair.differences).cpu(), pair.likeness_maps()
+    return Explanation(
+        distance=pair.distance,
+        summary=summary(pair.distance, contributions, reference),
+        parts=[_located(part, photographs) for part in paired_places(pair, likeness)],
+        photographs=photographs,
+        images=torch.stack([view.pixels for view in pair.views]).cpu(),
+        maps=torch.stack([pair.difference_map(0), pair.difference_map(1)]).cpu(),
+        likeness=likeness,
+        contributions=contributions,
+        differences=pair.differences.cpu(),
+        weights=pair.weights.cpu(),
+        reliabilities=pair.reliabilities.cpu(),
+        nodes=pair.nodes() if nodes else None,
+    )
 
-        A node's share λ(ê − ê′)² is λ(ê − ê′) ê + λ(ê′ − ê) ê′, a term for each image, and that
-        image's CAM spreads its term over the positions. A position also lengthens the embedding,
-        which shrinks every entry of ê; with that taken off, the map is how the distance would fall,
-        to first order, if the position were removed.
-        """
-        own, other = self.values[side], self.values[1 - side]
-        pull = self.weights * (own - other)
-        return self.views[side].evidence(pull - (pull * own).sum(1, keepdim=True) * own)
 
-    @full_precision()
-    def explain(self) -> Explanation:
-        top = len(self.weights) - 1
-        reliability, difference = self.reliabilities[top], self.differences[top]
-        reliable = reliability >= reliability.topk(min(_RANKED, (len(reliability) + 1) // 2))[0][-1]
-        likeness = self.values[:, top].prod(0) - difference
-
-        def best(scores: Tensor) -> list[Node]:
-            chosen = scores.where(reliable, -torch.inf).topk(min(_SHOWN, int(reliable.sum())))
-            return [self._node(top, index) for index in chosen.indices.tolist()]
-
-        a, b = self.views
-        least = int(reliability.argmin())
-        return Explanation(
-            distance=self.metric.distance(a.embedding, b.embedding).item(),
-            contributions=(self.weights * self.differences).cpu(),
-            differences=self.differences.cpu(),
-            weights=self.weights.cpu(),
-            reliabilities=self.reliabilities.cpu(),
-            images=torch.stack([a.pixels, b.pixels]).cpu(),
-            maps=torch.stack([self.difference_map(0), self.difference_map(1)]).cpu(),
-            alike=best(likeness),
-            different=best(difference),
-            unreliable=self._node(top, least, trace=True) if reliability[least] < 1 else None,
-        )
-
-    def _node(self, level: int, index: int, trace: bool = False, sign: float = 0) -> Node:
-        """An entry's sign is arbitrary, so its maps are turned toward the stronger image."""
-        sign = sign or (1 if self.values[:, level, index].sum() >= 0 else -1)
-        coefficients = torch.zeros_like(self.weights)
-        coefficients[level, index] = sign
-        stand_ins = []
-        if trace and level > 0:
-            edges, lower = self.metric.mixing[level - 1, index].topk(_STAND_INS)
-            for edge, below in zip(edges.tolist(), lower.tolist(), strict=True):
-                if edge > 0:
-                    stand_ins.append((edge, self._node(level - 1, below, trace, sign)))
-        return Node(
-            level,
-            index,
-            self.differences[level, index].item(),
-            self.reliabilities[level, index].item(),
-            (self.weights * self.differences)[level, index].item(),
-            torch.stack([view.evidence(coefficients) for view in self.views]).cpu(),
-            stand_ins,
-        )
+def _located(places: Places, photographs: list[Photograph]) -> Places:
+    named = zip("abc", photographs, strict=False)
+    points: dict = {name: photograph.locate(getattr(places, name)) for name, photograph in named}
+    return replace(places, **points)

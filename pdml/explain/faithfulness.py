@@ -1,54 +1,60 @@
-"""Whether the "where they differ" maps tell the truth."""
+"""Whether the explanations tell the truth: hide what they mark, and see what the distance does."""
+
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from scipy import stats
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from pdml.explain.explanation import Pair
+from pdml.explain.pair import Pair
+from pdml.explain.places import Part, grid_points, peaks, place_shares, squares
 from pdml.images.transforms import Preprocessing
 
-GRID = 8
-SHARES = (0, 0.125, 0.25, 0.375, 0.5)
-"""How much of the image is hidden at each point of a curve."""
-ORDERS = ("map", "random", "centre")
+GRID, HIDDEN = 8, 16
+"""The cells a side in which a difference map is tested, and how many of them are hidden."""
+
+
+def fall_without_differences(pair: Pair, maps: dict[str, Tensor]) -> dict[str, float]:
+    """How far the distance falls when the first image's cells that each map marks are hidden."""
+    cells = adaptive_avg_pool2d(torch.stack(list(maps.values())), GRID).flatten(1)
+    hidden = cells.argsort(descending=True, stable=True).argsort() < HIDDEN
+    masks = interpolate(hidden.view(-1, 1, GRID, GRID).float(), pair.views[0].pixels.shape[1:])
+    return dict(zip(maps, (-_rise(pair, masks)).tolist(), strict=True))
+
+
+def rise_without_places(pair: Pair, parts: list[Part], maps: dict[str, Tensor]) -> dict[str, float]:
+    """How far it rises when the parts are hidden, under `map`, or as many peaks of each map."""
+    view = pair.views[0]
+    chosen, grid = {"map": torch.tensor([part.a for part in parts])}, grid_points(view)
+    for name, values in maps.items():
+        chosen[name] = grid[peaks(place_shares(values, grid), len(parts), grid)]
+    masks = []
+    for points in chosen.values():
+        columns, rows = squares(points, view.pixels.shape[1])
+        masks.append((rows[:, :, None] & columns[:, None]).any(0, keepdim=True))
+    return dict(zip(chosen, _rise(pair, torch.stack(masks).float()).tolist(), strict=True))
 
 
 @torch.no_grad()
-def hiding_curves(pair: Pair, difference_map: Tensor, rng: np.random.Generator) -> np.ndarray:
-    """The distance as the first image's cells are greyed out in each order, (ORDERS, SHARES).
-
-    The second image stays whole: two images with the same cells hidden would look alike for that
-    reason alone.
-    """
+def _rise(pair: Pair, masks: Tensor) -> Tensor:
+    """The second image stays whole: two with the same grey patches would look alike for that."""
     view, other = pair.views
-    steps = torch.arange(GRID) - (GRID - 1) / 2
-    priorities = [
-        adaptive_avg_pool2d(difference_map[None].cpu(), GRID)[0],
-        torch.from_numpy(rng.random((GRID, GRID))).float(),
-        -torch.hypot(steps[:, None], steps),
-    ]
-    places = torch.stack(priorities).flatten(1).argsort(descending=True, stable=True).argsort()
-    hidden = places[:, None] < torch.tensor(SHARES[1:])[:, None] * GRID**2
-    masks = interpolate(hidden.reshape(-1, 1, GRID, GRID).float(), view.pixels.shape[1:])
     images = torch.lerp(view.pixels, view.network.backbone.mean, masks.to(view.pixels.device))
-    distances = pair.metric.distance(view.network(images), other.embedding).reshape(len(ORDERS), -1)
-    whole = pair.metric.distance(view.embedding, other.embedding).expand(len(ORDERS), 1)
-    return torch.cat([whole, distances], dim=1).cpu().numpy()
+    return pair.metric.distance(view.network(images), other.embedding).cpu() - pair.distance
 
 
-def summarise_hiding(curves: np.ndarray) -> dict:
-    """Mean curves, and how far the map's area lies below each control's, from (pairs, …) curves."""
-    areas = np.trapezoid(curves, SHARES) / SHARES[-1]
-    return {
-        "hidden_shares": list(SHARES),
-        "distance": dict(zip(ORDERS, curves.mean(0).tolist(), strict=True)),
-        "area": dict(zip(ORDERS, areas.mean(0).tolist(), strict=True)),
-        "lead_over_random": mean_with_interval(areas[:, 1] - areas[:, 0]),
-        "lead_over_centre": mean_with_interval(areas[:, 2] - areas[:, 0]),
+def summarise_hiding(effects: list[dict[str, float]]) -> dict:
+    """Each map's mean effect, and the lead of ours over each control."""
+    table = pd.DataFrame(effects)
+    leads = {
+        f"lead_over_{name}": mean_with_interval((table["map"] - table[name]).to_numpy())
+        for name in table.columns.drop("map")
     }
+    return {"effect": table.mean().to_dict(), **leads}
 
 
 def pointing(
@@ -60,6 +66,25 @@ def pointing(
     )
     hit = differing.flatten()[int(difference_map.argmax())]
     return float(hit), float(differing.sum() / max(1, bird.sum()))
+
+
+def same_parts(
+    parts: list[Part], masks: list[np.ndarray], preprocessing: Preprocessing
+) -> tuple[float, float]:
+    """The share of pairs that join the same named part, and that of random points on both birds.
+
+    Args:
+        masks: each image's named parts, numbered from 1, with 0 where there is no bird.
+    """
+    nearest = replace(preprocessing, interpolation="nearest")
+    a, b = (nearest(Image.fromarray(mask)) for mask in masks)
+
+    def at(mask: np.ndarray, point: tuple[float, float]) -> int:
+        return int(mask[int(point[1] * len(mask)), int(point[0] * len(mask))])
+
+    hits = [at(a, part.a) == at(b, part.b) != 0 for part in parts]
+    own, theirs = (np.bincount(mask.ravel(), minlength=256)[1:] for mask in (a, b))
+    return float(np.mean(hits)), float(own @ theirs / max(1, own.sum() * theirs.sum()))
 
 
 def summarise_pointing(outcomes: np.ndarray) -> dict:

@@ -1,15 +1,18 @@
 """Where in an image its embedding comes from."""
 
-import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch import Tensor
+from torch.nn.functional import interpolate, normalize
 
 from pdml.core.runtime import full_precision
+from pdml.explain.taps import on_grid, private_copy, run_tapped
 from pdml.models.network import Network, Projection
+
+_FINEST = 32  # places a side, on which images are compared
 
 
 class View:
@@ -18,9 +21,8 @@ class View:
     @full_precision()
     def __init__(self, network: Network, pixels: Tensor) -> None:
         self.network, self.pixels = network, pixels.to(network.device)
-        pooling = network.architecture.pooling
-        look = _by_gradients if pooling in ("token_avg", "native") else _by_cams
-        features, self._maps = look(network, self.pixels[None])
+        look = _by_cams if has_cams(network) else _by_gradients
+        features, self._local, self._maps = look(network, self.pixels[None])
         with torch.no_grad():
             self.embedding = network.embed(features)
             raw = network.project(network.pool(features))[0]
@@ -29,44 +31,59 @@ class View:
     @full_precision()
     def evidence(self, coefficients: Tensor) -> Tensor:
         """A map (S, S) of what raises Σ c e / ‖e‖, with ‖e‖ fixed, for coefficients (L, M)."""
-        size, maps = self.pixels.shape[1:], self._maps(coefficients / self.norms)
-        enlarged = [interpolate(m[None, None], size, mode="bilinear")[0, 0] for m in maps]
-        return torch.stack(enlarged).sum(0)
+        maps = self._maps(coefficients / self.norms)
+        return torch.stack([self.enlarged(each) for each in maps]).sum(0)
+
+    def enlarged(self, values: Tensor) -> Tensor:
+        """A map (h, w) at the size of the pixels."""
+        return interpolate(values[None, None], self.pixels.shape[1:], mode="bilinear")[0, 0]
+
+    @cached_property
+    def descriptors(self) -> Tensor:
+        """What each place of the finest grid shows, at unit length, (G, G, D)."""
+        side = min(_FINEST, max(each.shape[1] for each in self._local))
+        resized = [interpolate(each.detach()[None], side, mode="bilinear") for each in self._local]
+        return normalize(torch.cat(list(map(normalize, resized)), dim=1))[0].permute(1, 2, 0)
 
 
-Maps = Callable[[Tensor], list[Tensor]]
-"""From coefficients c (L, M) to a map (h, w) of Σ c e for each level."""
+def has_cams(network: Network) -> bool:
+    return network.architecture.pooling in ("avg", "avg_max")
+
+
+class _Look(NamedTuple):
+    features: list[Tensor]
+    """As the backbone gives them."""
+    local: list[Tensor]
+    """Features that belong to their places, (C, h, w) each."""
+    maps: Callable[[Tensor], list[Tensor]]
+    """From coefficients c (L, M) to a map (h, w) of Σ c e for each level."""
 
 
 @torch.no_grad()
-def _by_cams(network: Network, images: Tensor) -> tuple[list[Tensor], Maps]:
+def _by_cams(network: Network, images: Tensor) -> _Look:
     features = network.backbone(images)
     cams = network.cams(features)
-    return features, lambda c: [torch.tensordot(w, u[0], 1) for w, u in zip(c, cams, strict=True)]
+
+    def maps(coefficients: Tensor) -> list[Tensor]:
+        return [torch.tensordot(c, u[0], 1) for c, u in zip(coefficients, cams, strict=True)]
+
+    return _Look(features, [each[0] for each in features], maps)
 
 
 @torch.enable_grad()
-def _by_gradients(network: Network, images: Tensor) -> tuple[list[Tensor], Maps]:
+def _by_gradients(network: Network, images: Tensor) -> _Look:
     """Gradient times activation in each level's stage, for features that have no place.
 
     A class token sees the patches only through attention, so there the activations are what the
     block's attention reads. Patch tokens that are pooled beside it add their own CAM.
     """
-    backbone, net = network.backbone, network.backbone.net
+    backbone = private_copy(network.backbone)
     has_patches = network.architecture.pooling == "token_avg"
-    stages = [net.get_submodule(backbone.stage_names[level]) for level in backbone.levels]
-    if has_patches or getattr(net, "global_pool", None) == "token":
+    numbers = backbone.levels if has_patches else [*backbone.levels, max(0, backbone.levels[0] - 2)]
+    stages = [backbone.net.get_submodule(backbone.stage_names[number]) for number in numbers]
+    if has_patches or getattr(backbone.net, "global_pool", None) == "token":
         stages = [getattr(stage, "norm1", stage) for stage in stages]
-    tapped: list[Tensor] = []
-
-    def tap(_module: nn.Module, _inputs: tuple, output: Tensor) -> Tensor:
-        tapped.append(output if output.requires_grad else output.detach().requires_grad_())
-        return tapped[-1].clone()
-
-    with ExitStack() as hooks:
-        for stage in stages:
-            hooks.enter_context(stage.register_forward_hook(tap))
-        features = backbone(images)
+    features, tapped = run_tapped(backbone, stages, images)
     raws = [p(x)[0] for p, x in zip(network.projections, network.pool(features), strict=True)]
 
     def level_map(level: int, coefficients: Tensor) -> Tensor:
@@ -75,16 +92,15 @@ def _by_gradients(network: Network, images: Tensor) -> tuple[list[Tensor], Maps]
         [gradient] = torch.autograd.grad(
             raws[level], tapped[level], coefficients, retain_graph=True
         )
-        effect = (gradient * tapped[level].detach())[0]
-        if effect.ndim == 3:
-            return effect.sum(2 if getattr(net, "output_fmt", None) == "NHWC" else 0)
-        patches = effect[getattr(net, "num_prefix_tokens", 0) :].sum(1)
-        attended = patches.view(math.isqrt(len(patches)), -1)
+        effect = on_grid(backbone, gradient * tapped[level].detach()).sum(0)
         if not has_patches:
-            return attended
-        return attended + _patch_share(network.projections[level], features[level], coefficients)
+            return effect
+        return effect + _patch_share(network.projections[level], features[level], coefficients)
 
-    return features, lambda c: [level_map(level, each) for level, each in enumerate(c)]
+    local = [on_grid(backbone, each) for each in tapped]
+    if has_patches:
+        local = [each[0].chunk(2)[1] for each in features]
+    return _Look(features, local, lambda c: [level_map(n, each) for n, each in enumerate(c)])
 
 
 @torch.no_grad()

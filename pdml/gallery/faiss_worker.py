@@ -7,6 +7,7 @@ file is run by its path, and imports neither torch nor pdml.
 import pickle
 import sys
 from contextlib import suppress
+from typing import Any
 
 import faiss
 import numpy as np
@@ -14,6 +15,8 @@ import numpy as np
 
 class Lists:
     """Vectors at 8 bits a number, in lists around k-means centres. A search probes the nearest."""
+
+    index: Any
 
     def train(self, sample: np.ndarray, count: int) -> None:
         self.index = faiss.index_factory(sample.shape[1], f"IVF{count},SQ8")

@@ -34,7 +34,7 @@ class Listing:
         except PdmlError as error:
             raise PdmlError(f"{error}\nThe gallery is left as it was.") from None
         if not is_part:
-            source = Source(name, root and str(root), has_labels)
+            source = Source(name, str(root) if root else None, has_labels)
         paths = list(map(absolute, table["path"]))
         unread = [""] * len(paths)
         items = Item.listed(paths, boxes(table), table["label"], unread, map(stamp_of, paths))

@@ -40,6 +40,14 @@ _NUMBERS |= dict.fromkeys(BOX_COLUMNS, "Int64")
 _FLAGS = {"is_query": "bool", "is_gallery": "bool"}
 
 
+def allow_any_file_name() -> None:
+    """With pyarrow installed, pandas would refuse a name that is not valid UTF-8.
+
+    The setting is the whole process's, so only the commands and the stages call this.
+    """
+    pd.set_option("mode.string_storage", "python")
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write a listing or manifest. The same table always gives the same bytes."""
     with atomic(path) as partial:

@@ -13,6 +13,14 @@ from pdml.evaluation.statistics import calibration_error, reliability_bins, with
 from pdml.report import style
 from pdml.report.style import BLUE, GREY, MUTED, ORANGE, legend, literal, restrain
 
+HIDINGS = {
+    "map": "The explanation",
+    "random": "Random places",
+    "centre": "The centre",
+    "gradient": "Gradient × activation",
+    "attention": "Raw attention",
+}
+
 
 def training_figure(history: pd.DataFrame) -> Figure:
     """The loss and the validation scores by epoch, with the kept epoch marked."""
@@ -102,20 +110,21 @@ def reliability_figure(queries: pd.DataFrame, absent_share: float) -> Figure:
     return figure
 
 
-def faithfulness_figure(hiding: Mapping[str, Any]) -> Figure:
-    """The distance as an image is hidden in the order of its map, and in the control orders."""
-    caption = "Hiding what the “where they differ” map marks should give the lowest curve."
-    figure, (axes,) = _chart("Do the maps tell the truth?", caption)
-    orders = [
-        ("map", "The map's order", BLUE, "o-"),
-        ("random", "Random order", GREY, "s:"),
-        ("centre", "Centre first", ORANGE, "^--"),
-    ]
-    for name, label, color, look in orders:
-        axes.plot(hiding["hidden_shares"], hiding["distance"][name], look, c=color, label=label)
-    axes.set_xticks(hiding["hidden_shares"])
-    axes.xaxis.set_major_formatter("{x:.1%}")
-    legend(restrain(axes, "Share of one image hidden", "Mean distance of non-matching pairs"))
+def faithfulness_figure(report: Mapping[str, Any]) -> Figure:
+    """What hiding does to the distance, for what the explanation marks and for each control."""
+    caption = "Hiding what an explanation marks should move the distance most."
+    figure, panels = _chart("Do the explanations tell the truth?", caption, panels=2)
+    for axes, left in zip(panels, (0.23, 0.62), strict=True):
+        axes.set_position((left, 0.135, 0.34, 0.65))
+    tests = {"places": "Rise, without the alike places", "hiding": "Fall, without the differences"}
+    for axes, (test, name) in zip(panels, tests.items(), strict=True):
+        effects = report[test]["effect"]
+        colors = [BLUE if each == "map" else GREY for each in effects]
+        axes.barh([HIDINGS[each] for each in effects], list(effects.values()), 0.6, color=colors)
+        restrain(axes, name, "").grid(False)
+        axes.axvline(0, color=GREY, lw=0.8)
+        axes.invert_yaxis()
+    panels[1].set_yticks([])
     return figure
 
 

@@ -9,14 +9,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pdml.report import charts
-from pdml.report.explanations import triplet_figure
 from pdml.report.graph import graph_figure
 from pdml.report.matches import Row, Tile, certainty_figure, matches_figure
+from pdml.report.nodes import nodes_figure
+from pdml.report.places import clues_figure, places_figure
 from pdml.report.results import Results
 from pdml.report.style import save_figure, with_caveat
 
 _QUERIES = 4  # in the retrieval figure
 _EXTREMES = 4  # images at each end of κ
+_ROLES = {
+    "match": ("Query", "Right match", "Wrong match"),
+    "mistake": ("Query", "Wrong match", "Right match"),
+}
 
 
 def write_figures(results: Results, folder: Path) -> dict[str, Path]:
@@ -54,14 +59,18 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
             "reliability",
             charts.reliability_figure(results.queries, results.facts["absent_share"]),
         )
-    yield "faithfulness", charts.faithfulness_figure(results.faithfulness["hiding"])
+    yield "faithfulness", charts.faithfulness_figure(results.faithfulness)
     for name, triplet in zip(example_names(results), results.triplets, strict=True):
-        labels = [results.label(row) for row in triplet.rows]
-        yield name, triplet_figure(triplet, labels)
-    for triplet in results.triplets[:1]:
-        if node := triplet.non_match.unreliable:
-            labels = [results.label(row) for row in triplet.rows[::2]]
-            yield "graph", graph_figure(node, triplet.non_match.images, labels)
+        why, labels = triplet.explanation, [results.label(row) for row in triplet.rows]
+        roles = _ROLES[triplet.kind]
+        if triplet.kind == "match":
+            yield name, places_figure(why, labels[:2], roles[:2])
+        else:
+            yield name, clues_figure(why, labels, roles)
+        if why.nodes:
+            yield "nodes", nodes_figure(why, labels, roles)
+        if why.nodes and why.nodes.unreliable:
+            yield "graph", graph_figure(why.nodes.unreliable, why.images, labels[:2])
 
 
 def _retrieval(results: Results) -> Figure:

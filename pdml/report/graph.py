@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from pdml.explain.explanation import Node
+from pdml.explain.pair import Node
 from pdml.report.overlays import FEATURE, draw_key, overlays, photograph
 from pdml.report.sheet import Sheet, fit
 from pdml.report.style import FAINT, GREY, HEADER, MARGIN, MUTED

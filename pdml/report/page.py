@@ -12,6 +12,7 @@ from PIL import Image
 
 from pdml.core.files import atomic
 from pdml.evaluation.evaluate import class_table
+from pdml.report.charts import HIDINGS
 from pdml.report.figures import example_names
 from pdml.report.results import Results, percent
 
@@ -32,6 +33,7 @@ def write_page(results: Results, figures: Mapping[str, Path], path: Path) -> Non
     params = pd.json_normalize(results.params).to_dict("records")[0]
     page = environment.get_template("page.html").render(
         results=results,
+        hidings=HIDINGS,
         figures={name: _inline_file(file) for name, file in figures.items()},
         examples=list(zip(example_names(results), results.triplets, strict=True)),
         classes=classes.head(_CLASSES).fillna({"mistaken_for": ""}).to_dict("records"),

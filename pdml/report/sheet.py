@@ -1,6 +1,6 @@
 """Figures made of pictures and words, which are placed in inches from the top left."""
 
-import textwrap
+import re
 import unicodedata
 from typing import Any
 
@@ -13,6 +13,7 @@ from pdml.report.style import FAINT, INK, literal, titled
 
 LINE = 0.145
 """The height of a line of small text, in inches."""
+_WORD = re.compile(r"[^ _/\-\u2e80-\ud7af]+[ _/-]*|.")  # in East Asian scripts, each character
 
 
 class Sheet:
@@ -31,8 +32,13 @@ class Sheet:
         pixels = round(side * self.figure.dpi * 1.5)
         scale = pixels / max(image.size)
         fitted = image.convert("RGB").resize([max(1, round(n * scale)) for n in image.size])
-        square = ImageOps.pad(fitted, (pixels, pixels), color=FAINT)
-        self.axes.imshow(np.asarray(square), extent=(x, x + side, y + side, y), aspect="auto")
+        self.place(x, y, side, side, ImageOps.pad(fitted, (pixels, pixels), color=FAINT))
+
+    def place(self, x: float, y: float, width: float, height: float, image: Image.Image) -> None:
+        """Stretch an image over a rectangle."""
+        size = [max(1, round(side * self.figure.dpi * 1.5)) for side in (width, height)]
+        pixels = np.asarray(image.resize((size[0], size[1])))
+        self.axes.imshow(pixels, extent=(x, x + width, y + height, y), aspect="auto")
 
     def box(self, x: float, y: float, width: float, height: float, **look: Any) -> None:
         self.axes.add_patch(Rectangle((x, y), width, height, **look))
@@ -47,16 +53,28 @@ def one_line(text: str) -> str:
 
 
 def fit(text: str, inches: float, lines: int = 2) -> str:
-    """Wrap small text. What is too long loses its middle, since names differ at their ends."""
-    text = one_line(text)
-    width = max(4, int(inches / np.mean([_advance(c) for c in text or " "])))
-    wrapped = textwrap.wrap(text, width)
-    if len(wrapped) > lines:
-        room = width * lines - 1
-        if len(text) > room:
-            text = f"{text[: room // 2]}…{text[room // 2 - room :]}"
-        wrapped = [text[start : start + width] for start in range(0, len(text), width)]
-    return "\n".join(wrapped)
+    """Wrap small text between its words. What is too long loses its middle, as ends differ."""
+    rows = [""]
+    for word in _WORD.findall(one_line(text)):
+        if rows[-1] and len(rows) < lines and _width((rows[-1] + word).rstrip()) > inches:
+            rows.append("")
+        rows[-1] += word
+    return "\n".join(_shortened(row.rstrip(), inches) for row in rows)
+
+
+def _shortened(text: str, inches: float) -> str:
+    """Leave out whole words from the middle, or letters if there are no words to spare."""
+    for pieces in (_WORD.findall(text), list(text)):
+        for kept in range(min(len(pieces), 200), 1, -1):
+            gap = "…" * (kept < len(pieces))
+            short = "".join([*pieces[: kept // 2], gap, *pieces[kept // 2 - kept :]])
+            if _width(short) <= inches:
+                return short
+    return text
+
+
+def _width(text: str) -> float:
+    return sum(map(_advance, text))
 
 
 def _advance(character: str) -> float:

@@ -74,7 +74,7 @@ def make_answers(
     posterior: Posterior | None,
 ) -> list[Answer]:
     """An answer for each item, with k of the neighbours `found` among a gallery's rows `table`."""
-    belief = posterior and posterior(evidence_for(metric, items, classes, found=found))
+    belief = posterior(evidence_for(metric, items, classes, found=found)) if posterior else None
     columns, answers = [table[name].to_numpy() for name in ("path", "label", "box")], []
     for number, name in enumerate(names):
         rows, distances = found.indices[number, :k].numpy(), found.distances[number, :k].tolist()

@@ -87,18 +87,47 @@ def scores_text(scores: dict[str, Any], thresholds: pd.DataFrame) -> str:
     return "\n".join([*lines, "Intervals are 95%.", "", table])
 
 
-def explanation_text(explanation: Explanation, count: int = 5) -> str:
-    """The distance, each level's share of it, and the nodes that add most."""
-    shares = explanation.contributions
-    levels = ", ".join(f"level {n} {share:.4f}" for n, share in enumerate(shares.sum(1), 1))
-    lines = [f"distance {explanation.distance:.4f}: {levels}", "largest contributions:"]
+def explanation_text(explanation: Explanation) -> str:
+    """The summary and the places, and the nodes that add most if they were asked for."""
+
+    def at(point: tuple[float, float]) -> str:
+        return f"({point[0]:.2f}, {point[1]:.2f})"
+
+    lines = [explanation.summary]
+    for part in explanation.parts:
+        lines.append(f"  {at(part.a)} and {at(part.b)}: {part.share:.0%} of the likeness")
+    if explanation.rival:
+        lines.append(f"The third image is at {explanation.rival.distance:.2f}.")
+    for clue in explanation.clues:
+        side = "second" if clue.share > 0 else "third"
+        lines.append(f"  {at(clue.a)}: favours the {side} image, {abs(clue.share):.0%}")
+    shares, count = explanation.contributions, 5 if explanation.nodes else 0
     for place in shares.flatten().argsort(descending=True)[:count].tolist():
         level, node = divmod(place, shares.shape[1])
         lines.append(
-            f"  level {level + 1} node {node:<5}{shares[level, node]:.4f}"
+            f"  level {level + 1} node {node:<5}adds {shares[level, node]:.4f}"
             f"  (reliability {explanation.reliabilities[level, node]:.2f})"
         )
     return "\n".join(lines)
+
+
+def draw_explanation(why: Explanation, names: Sequence[str], kind: str, path: Path) -> None:
+    """The figure of `places`, `nodes` or the `graph`, for two or three images."""
+    from pdml.report.graph import graph_figure  # matplotlib is slow to import
+    from pdml.report.nodes import nodes_figure
+    from pdml.report.places import clues_figure, places_figure
+    from pdml.report.style import save_figure
+
+    roles = "ABC"[: len(names)]
+    if kind == "places":
+        figure = (clues_figure if why.rival else places_figure)(why, names, roles)
+    elif kind == "nodes":
+        figure = nodes_figure(why, names, roles)
+    elif why.nodes and why.nodes.unreliable:
+        figure = graph_figure(why.nodes.unreliable, why.images, names[:2])
+    else:
+        raise PdmlError("there is no graph to draw, as this model uses its top level alone")
+    save_figure(figure, path)
 
 
 def refuse_to_overwrite(out: Path | None, inputs: Iterable[str | Path]) -> None:

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from pdml.confidence.evidence import Classes, evidence_for
 from pdml.confidence.posterior import Posterior
+from pdml.confidence.reference import Reference
 from pdml.core.errors import PdmlError
 from pdml.core.files import digest
 from pdml.core.runtime import Runtime
-from pdml.explain.explanation import Explanation, Pair
-from pdml.explain.view import View
-from pdml.images.loading import Pixels, as_floats
-from pdml.images.reading import Box, Source, as_sources
+from pdml.explain.explanation import Explanation, explain
+from pdml.images.loading import Pixels
+from pdml.images.reading import Box, Source, as_sources, read_image
 from pdml.models.embeddings import Embeddings
 from pdml.models.inference import embed
 from pdml.models.storage import DESCRIPTION, load_network, save_network
@@ -120,10 +120,18 @@ class Model:
         evidence = evidence_for(self.metric, items, classes)
         return posterior.assuming(absent_share)(evidence).confidence
 
-    def explain(self, a: Source, b: Source) -> Explanation:
-        """Take two images' `.distance` apart into `.contributions` (L, M), with maps."""
-        pixels = as_floats(Pixels([a, b], [None, None], self.network.preprocessing).read())
-        return Pair(self.metric, *(View(self.network, each) for each in pixels)).explain()
+    def explain(
+        self, a: Source, b: Source, rather_than: Source | None = None, *, nodes: bool = False
+    ) -> Explanation:
+        """Why two images are `.distance` apart: `.summary`, `.parts`, `.contributions` and `.maps`.
+
+        Args:
+            rather_than: a third image. `.clues` then says what in `a` favours `b` over it.
+            nodes: also find the `.nodes` that AVSL's paper shows.
+        """
+        images = [read_image(each) for each in (a, b, rather_than) if each is not None]
+        reference = Reference.stored_in(self.description)
+        return explain(self.network, self.metric, reference, images, nodes)
 
     def require_own(self, *sets: Embeddings) -> None:
         for items in sets:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.images.manifest import SPLITS, boxes, with_test_set
+from pdml.images.manifest import SPLITS, allow_any_file_name, boxes, with_test_set
 from pdml.images.reading import Box
 from pdml.sources import archives
 from pdml.sources.folders import common_folder, folder_labels, label_root, list_folders, role_of
@@ -54,6 +54,7 @@ def list_images(
         root: that folder, if the source is a part of one that has been listed before.
         has_labels: False takes no labels. True takes even a lone folder's name.
     """
+    allow_any_file_name()
     if not source.exists():
         raise PdmlError(f"{source} does not exist")
     if source.is_file() and (_is_table(source) or not is_image(source)):
@@ -83,6 +84,7 @@ def list_images(
 
 def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
     """The paths and boxes of images, given one by one or as folders and CSV files."""
+    allow_any_file_name()
     tables = [
         list_images(source, has_labels=False)[0]
         if source.is_dir() or _is_table(source)

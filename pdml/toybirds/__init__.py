@@ -14,7 +14,7 @@ from pdml.images.manifest import read_table, with_root, without_root, write_tabl
 from pdml.toybirds.scene import draw_scene
 from pdml.toybirds.species import NOT_BIRD, PARTS, choose_species
 
-__all__ = ["PARTS", "differing_regions", "draw_toybirds", "toybirds_in"]
+__all__ = ["PARTS", "differing_regions", "draw_toybirds", "read_mask", "toybirds_in"]
 
 
 def draw_toybirds(folder: Path, species: int, images: int, seed: int) -> pd.DataFrame:
@@ -51,10 +51,13 @@ def toybirds_in(cache: Path, species: int, images: int, seed: int) -> pd.DataFra
     return with_root(read_table(folder / "listing.csv"), folder / "images")
 
 
-def differing_regions(mask: Path, parts: str, other_parts: str) -> tuple[np.ndarray, np.ndarray]:
+def read_mask(path: Path) -> np.ndarray:
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def differing_regions(mask: np.ndarray, parts: str, others: str) -> tuple[np.ndarray, np.ndarray]:
     """Boolean (H, W): the visible parts in which two species differ, and all the visible bird."""
-    pairs = zip(parts.split(), other_parts.split(), strict=True)
+    pairs = zip(parts.split(), others.split(), strict=True)
     differing = [region for region, (ours, theirs) in enumerate(pairs, 1) if ours != theirs]
-    with Image.open(mask) as image:
-        regions = np.asarray(image)
-    return np.isin(regions, differing), regions != NOT_BIRD
+    return np.isin(mask, differing), mask != NOT_BIRD

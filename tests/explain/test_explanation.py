@@ -1,34 +1,106 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from pdml.explain import faithfulness
-from pdml.explain.explanation import Pair
-from pdml.explain.view import View
-from pdml.toybirds import differing_regions
-from tests.support import PHOTOS, random_network
-
-
-def pair_of(network, a=None, b=None):
-    images = (torch.rand(3, 64, 64) if image is None else image for image in (a, b))
-    return Pair(network.graph.metric(), *(View(network, image) for image in images))
+from pdml.confidence.reference import Reference
+from pdml.explain.explanation import explain
+from pdml.explain.summary import summary
+from pdml.models.metric import Metric
+from pdml.retrieval.scores import Task
+from tests.support import KINDS, pair_of, random_embeddings, random_network
 
 
-@pytest.mark.parametrize(
-    "options",
-    [PHOTOS, {}, {"levels": 1}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}],
-)
+def explained(network, *images, nodes=False):
+    return explain(network, network.graph.metric(), None, images, nodes)
+
+
+def noise(seed, size=(64, 64)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(*size, 3), dtype="u1"))
+
+
+@pytest.mark.parametrize("options", KINDS)
 def test_contributions_sum_to_the_distance(options):
     network = random_network(**options)
-    explanation = pair_of(network, b=torch.rand(3, 1, 1).expand(3, 64, 64)).explain()
+    explanation = explained(network, noise(0), Image.new("RGB", (9, 9), "teal"), nodes=True)
     items = network(explanation.images)
     distance = network.graph.metric().distance(items[0], items[1]).item()
     assert explanation.distance == pytest.approx(distance, abs=1e-5)
     assert explanation.contributions.sum().item() == pytest.approx(distance, abs=1e-5)
     assert explanation.weights.sum().item() == pytest.approx(16)
-    assert explanation.maps.shape == explanation.alike[0].maps.shape == (2, 64, 64)
+    assert explanation.maps.shape == explanation.nodes.alike[0].maps.shape == (2, 64, 64)
     assert explanation.maps[0].std() > 0
-    assert (explanation.unreliable is None) == ("levels" in options)
+    assert (explanation.nodes.unreliable is None) == ("levels" in options)
+    shares = [part.share for part in explanation.parts]
+    assert 1 <= len(shares) <= 5 and shares == sorted(shares, reverse=True) and sum(shares) <= 1
+
+
+def test_the_likeness_maps_hold_the_term_that_lowers_the_distance():
+    pair = pair_of(random_network())
+    lengths = (pair.weights * pair.values.square()).sum()
+    for likeness in pair.likeness_maps():
+        assert (lengths - 2 * likeness.mean()).item() == pytest.approx(pair.distance, abs=1e-4)
+
+
+def test_paired_places_are_the_same_place_in_a_shifted_copy_also_under_a_crop():
+    network, wide = random_network(size=128, pooling="avg"), noise(0, (48, 104)).resize((416, 192))
+    network.preprocessing = replace(network.preprocessing, crop=2 / 3)
+    a, b = wide.crop((0, 0, 384, 192)), wide.crop((32, 0, 416, 192))
+    parts = explained(network, a, b).parts
+    moves = [(round(384 * (p.a[0] - p.b[0])), round(192 * (p.a[1] - p.b[1]))) for p in parts]
+    assert len(parts) >= 3 and set(moves) == {(32, 0)}
+
+
+def test_rather_than_finds_what_the_query_shares_with_each():
+    network, grey = random_network(size=128, pooling="avg"), Image.new("RGB", (128, 128), "grey")
+    network.graph.set_reliability(0, 0.01)
+    network.graph.set_reliability(1, 0.01)  # the lowest level, which sees only nearby pixels
+    images = [grey.copy() for _ in range(3)]
+    for image, box, colour in [(0, 0, "red"), (1, 0, "red"), (0, 96, "blue"), (2, 96, "blue")]:
+        images[image].paste(colour, (box, box, box + 32, box + 32))
+    why = explained(network, *images)
+    assert why.rival.distance == pytest.approx(explained(network, *images[::2]).distance)
+    assert why.clues[0].share > 0 and max(why.clues[0].a) < 0.3
+    assert why.clues[-1].share < 0 and min(why.clues[-1].a) > 0.7
+
+
+def test_the_summary_is_computed():
+    reference = Reference(list(np.arange(100) / 100 + 0.005), list(np.arange(100) / 100 + 0.605))
+    levels = torch.tensor([[0.1], [0.6], [0.1]])
+    assert summary(0.8, levels, reference) == (
+        "The distance is 0.80: farther than 80% of the true matches in validation, and nearer than "
+        "80% of the closest false ones. The middle level carries 75% of it."
+    )
+    assert "nearer than nearly all of the closest" in summary(0.3, levels[:1], reference)
+    assert "level" not in summary(0.3, levels[:1], None)
+
+
+def test_the_reference_holds_true_and_nearest_false_distances():
+    items, labels = random_embeddings(60, 1, 8), torch.arange(60) // 6
+    reference = Reference.of(Metric.euclidean(), items, Task.leave_one_out(labels))
+    distances, alike = torch.cdist(items.vectors, items.vectors) ** 2, labels[:, None] == labels
+    true, false = distances[alike & (distances > 1e-4)], distances.where(~alike, 9).amin(1)
+    assert reference.true[20] == pytest.approx(true.quantile(0.205).item(), abs=1e-3)
+    assert reference.false[70] == pytest.approx(false.quantile(0.705).item(), abs=1e-3)
+
+
+def test_explaining_leaves_the_shared_network_to_other_threads():
+    network, images = random_network(**KINDS[0]), [noise(0), noise(1)]
+    other, alone, seen = torch.rand(2, 3, 64, 64), explained(network, *images), []
+    expected = network(other).levels
+
+    def meanwhile(*_):
+        if not seen:
+            seen.append(None)
+            with ThreadPoolExecutor(1) as pool:
+                seen[0] = pool.submit(lambda: network(other).levels).result()
+
+    network.backbone.net.blocks[0].register_forward_hook(meanwhile)
+    assert torch.equal(explained(network, *images).maps, alone.maps)
+    assert torch.equal(seen[0], expected) and not seen[0].requires_grad
 
 
 @pytest.mark.parametrize(("pooling", "scale"), [("avg", 2 / 4), ("native", 2)])
@@ -65,39 +137,9 @@ def test_a_token_levels_map_is_the_gradient_in_each_patchs_strength():
 
 def test_the_least_reliable_node_is_traced_along_its_strongest_edges():
     network = random_network()
-    explanation = pair_of(network).explain()
-    node, mixing = explanation.unreliable, network.graph.metric().mixing
-    assert node.reliability == explanation.reliabilities[2].min()
+    pair = pair_of(network)
+    node, mixing = pair.nodes().unreliable, network.graph.metric().mixing
+    assert node.reliability == pair.reliabilities[2].min()
     edge, below = node.stand_ins[0]
     assert (below.level, below.index) == (1, mixing[1, node.index].argmax())
     assert edge == mixing[1, node.index].max()
-
-
-def test_hiding_the_only_difference_closes_the_distance():
-    network = random_network()
-    grey = network.backbone.mean.expand(3, 64, 64)
-    marked, truth = grey.clone(), torch.zeros(64, 64)
-    marked[:, :16, :16], truth[:16, :16] = 1, 1
-    pair = pair_of(network, marked, grey)
-    by_map, _, by_centre = faithfulness.hiding_curves(pair, truth, np.random.default_rng(0))
-    assert by_map[0] == by_centre[0] > 1e-4
-    assert by_map[1:].max() < 1e-8 < by_centre[1:].min()
-
-
-def test_the_lead_is_positive_when_the_maps_curve_lies_lower():
-    curves = (
-        np.array([[1, 0, 0, 0, 0], [1, 1, 1, 1, 1], [1, 0, 0, 0, 0]]) * np.c_[[1, 2, 3]][:, None]
-    )
-    summary = faithfulness.summarise_hiding(curves)
-    expected = {"mean": 1.75, "low": 1.75 - 2.1736, "high": 1.75 + 2.1736}
-    assert summary["lead_over_random"] == pytest.approx(expected, abs=1e-3)
-    assert summary["lead_over_centre"]["mean"] == 0
-
-
-def test_pointing_asks_whether_the_peak_is_on_a_differing_part(birds):
-    arguments = birds["mask"][0], birds["parts"].iloc[0], birds["parts"].iloc[-1]
-    differing, bird = differing_regions(*arguments)
-    preprocessing, truth = random_network(size=128).preprocessing, torch.tensor(differing).float()
-    chance = pytest.approx(differing.sum() / bird.sum())
-    assert faithfulness.pointing(truth, (differing, bird), preprocessing) == (1, chance)
-    assert faithfulness.pointing(-truth, (differing, bird), preprocessing) == (0, chance)

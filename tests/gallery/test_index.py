@@ -4,6 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -229,6 +230,18 @@ def test_the_commands_search_and_explain(photos, folder, run, tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
     assert f"confidence {answer['confidence']:.0%}" in run("search", query, "--gallery", folder)
     explain = "explain", query, photos / "a/000.jpg", "--model", folder / "model", "--out"
-    assert run(*explain, tmp_path / "why.png").count(" node ") == 5
+    assert run(*explain, tmp_path / "why.png").count("of the likeness") in (3, 4, 5)
+    third = "--rather-than", photos / "b/000.jpg"
+    assert "favours the second image" in run(*explain, tmp_path / "why.png", *third)
+    for figure in ("nodes", "graph"):
+        assert run(*explain, tmp_path / "why.png", *third, "--figure", figure).count(" node ") == 5
     with pytest.raises(PdmlError, match="overwrite"):
         run(*explain, query)
+
+
+def test_python_reads_names_that_are_not_utf8_beside_pyarrow(photos, folder, run):
+    (photos / "a").rename(photos / "caf\udce9")
+    run("index", photos, "--out", folder)
+    with pd.option_context("mode.string_storage", "pyarrow"):
+        [answer] = pdml.load_gallery(folder)[1:].query(photos / "caf\udce9/001.jpg")
+    assert answer.label == answer.matches[0].label == "caf\udce9"

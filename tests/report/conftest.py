@@ -9,7 +9,9 @@ from PIL import Image
 
 from pdml.confidence.suspects import COLUMNS
 from pdml.explain.attribute import Triplet
-from pdml.explain.explanation import Explanation, Node
+from pdml.explain.explanation import Explanation, Photograph
+from pdml.explain.pair import Node, Nodes
+from pdml.explain.places import Clue, Part
 from pdml.params import load_params
 from pdml.report.results import Results
 
@@ -21,7 +23,8 @@ def node(level, traced=False):
     return Node(level, 7, 0.01, 0.5, 0.005, torch.linspace(-1, 1, 128).reshape(2, 8, 8), below)
 
 
-def explanation(levels):
+def explanation(levels, is_rival=False):
+    top = node(levels - 1)
     differences = torch.linspace(0, 0.1, levels * 4).reshape(levels, 4)
     return Explanation(
         distance=differences.sum().item() / levels,
@@ -31,9 +34,16 @@ def explanation(levels):
         reliabilities=torch.ones(levels, 4),
         images=torch.full((2, 3, 8, 8), 0.5),
         maps=node(0).maps,
-        alike=[node(levels - 1)],
-        different=[node(levels - 1)],
-        unreliable=node(levels - 1, traced=True) if levels > 1 else None,
+        likeness=torch.zeros(2, 8, 8),
+        summary="The distance is " + "long " * 35,
+        parts=[Part((x / 4, x / 4), (1 - x / 4, 0.5), 0.1) for x in range(5)],
+        photographs=[
+            Photograph(torch.zeros(*shape, 3, dtype=torch.uint8), (1, 1))
+            for shape in [(20, 40), (30, 20)]
+        ],
+        nodes=Nodes([top], [top], node(levels - 1, traced=True) if levels > 1 else None),
+        rival=None if is_rival else explanation(levels, is_rival=True),
+        clues=[Clue((x, x), (x, x), (x, x), 0.6 - x) for x in (0.1, 0.5, 0.9)],
     )
 
 
@@ -57,6 +67,7 @@ def results(tmp_path_factory):
     sizes = ["smallest_class", "median_class", "largest_class"]
     counts = {"images": 6, "classes": 3, "one_image_classes": 0, **dict.fromkeys(sizes, 2)}
     lead = {"mean": 0.1, "low": -0.1, "high": 0.3}
+    hiding = {"effect": {"map": 0.2, "random": 0.1}, "lead_over_random": lead}
     return Results(
         params=params,
         audit={
@@ -95,18 +106,13 @@ def results(tmp_path_factory):
         ),
         root=folder,
         triplets=[
-            Triplet("match", (0, 1, 2), explanation(3), explanation(3)),
-            Triplet("mistake", (4, 5, 0), explanation(3), explanation(3)),
+            Triplet("match", (0, 1, 2), explanation(3)),
+            Triplet("mistake", (4, 0, 5), replace(explanation(3), nodes=None)),
         ],
         faithfulness={
             "pairs": 4,
             "reliability": {"least": 0.2, "greatest": 0.8},
-            "hiding": {
-                "hidden_shares": [0, 0.5],
-                "distance": {"map": [1, 0.5], "random": [1, 0.8], "centre": [1, 0.9]},
-                "lead_over_random": lead,
-                "lead_over_centre": lead,
-            },
+            **dict.fromkeys(["hiding", "places"], hiding),
         },
     )
 
@@ -129,5 +135,5 @@ def bare(results):
             confidence=np.nan, right=True, neighbour_1=[1, 0, 3, 2, 5, 4]
         ),
         suspects=results.suspects[:0],
-        triplets=[Triplet("match", (0, 1, 2), explanation(1), explanation(1))],
+        triplets=[Triplet("match", (0, 1, 2), explanation(1))],
     )

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from itertools import combinations
 
@@ -9,14 +10,15 @@ from PIL import Image
 
 from pdml.core.errors import PdmlError
 from pdml.report.charts import risk_coverage_figure
-from pdml.report.explanations import pair_figure
 from pdml.report.figures import figures
 from pdml.report.matches import Row, Tile, matches_figure
 from pdml.report.overlays import FEATURE, overlays
+from pdml.report.places import places_figure
 from pdml.report.sheet import fit
 from pdml.report.style import save_figure
 
 ALWAYS = {"training", "recall", "retrieval", "certainty", "risk_coverage", "faithfulness"}
+ALWAYS |= {"nodes"}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +50,9 @@ def test_a_bare_run_has_no_graph_and_no_reliability(bare):
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
-@pytest.mark.parametrize("name", ["retrieval", "certainty", "attribution_mistake_1", "graph"])
+@pytest.mark.parametrize(
+    "name", ["retrieval", "certainty", "attribution_mistake_1", "graph", "nodes"]
+)
 def test_awkward_labels_are_drawn_as_written_and_overlap_nothing(drawn, name):
     figure = drawn[name]
     assert any(r"$\oops_{$ 5" in text for text in words(figure))
@@ -88,10 +92,26 @@ def test_maps_keep_their_sign_and_share_a_scale():
 
 @pytest.mark.filterwarnings("error")
 def test_an_image_explained_against_itself_with_a_cjk_name(bare, tmp_path):
-    pair = bare.triplets[0].match
+    pair = bare.triplets[0].explanation
     same = replace(pair, distance=0.0, differences=pair.differences * 0, maps=pair.maps * 0)
-    save_figure(pair_figure(same, ("麻雀.jpg", "C:\\a_b\\$x\udcff\0$.jpg")), tmp_path / "pair.png")
-    assert (tmp_path / "pair.png").exists()
+    figure = places_figure(same, ("麻雀.jpg", "C:\\a_b\\$x\udcff\0$.jpg"), "AB")
+    save_figure(figure, tmp_path / "pair.png")
+    assert "Where they differ most" not in words(figure)
+
+
+def test_the_photographs_keep_their_proportions_beside_their_close_ups(drawn):
+    extents = [image.get_extent() for image in drawn["attribution"].axes[0].images]
+    shapes = [(right - left) / (bottom - top) for left, right, bottom, top in extents]
+    assert shapes == pytest.approx([2, 2 / 3] + [1] * 10)
+    assert "Where they differ most" in words(drawn["attribution"])
+
+
+@pytest.mark.parametrize("lines", [1, 2])
+def test_labels_break_only_between_words(lines):
+    label = "Black_throated_Blue_Warbler Mercedes-Benz Convertible 2012"
+    whole = set(re.split("[ _-]", label))
+    for inches in np.linspace(1.3, 4, 20):
+        assert set(re.split("[ _\n…-]+", fit(label, inches, lines))) <= whole
 
 
 def test_long_names_keep_both_ends():

@@ -30,7 +30,7 @@ def page(results, tmp_path_factory):
 
 def test_the_page_holds_every_figure_and_refers_to_nothing_outside(page):
     images = [attributes for tag, attributes in page.tags if tag == "img"]
-    assert sum(image.get("class") == "figure" for image in images) == 10
+    assert sum(image.get("class") == "figure" for image in images) == 11
     assert all(image["src"].startswith("data:image/") for image in images)
     others = {name for tag, attributes in page.tags if tag != "img" for name in attributes}
     assert others <= {"lang", "charset", "name", "content", "http-equiv", "class", "open"}
@@ -50,7 +50,7 @@ def test_the_worst_class_comes_first_with_no_apostrophe(page):
 def test_headlines_and_ablations(page, results):
     assert "66.7% Untrained backbone: 25.0% 95% interval 30.1% to 90.2%" in page.text
     assert "Level 1 alone 12.3%" in page.text
-    assert "the lead is not established" in page.text
+    assert "0.10 (-0.10 to 0.30: not established)" in page.text
     for text in page.text, results.summary():
         assert "synthetic" in text and "not held out" not in text.lower()
 

@@ -91,9 +91,8 @@ def test_about_a_third_are_hidden_and_their_masks_show_less(table):
     assert whole[hidden > 0].mean() == pytest.approx(whole[hidden == 0].mean(), rel=0.1)
 
 
-def test_differing_regions_are_the_parts_that_differ(tmp_path):
-    mask = tmp_path / "mask.png"
-    Image.fromarray(np.arange(7, dtype=np.uint8)[None]).save(mask)
+def test_differing_regions_are_the_parts_that_differ():
+    mask = np.arange(7)[None]
     parts, other = " ".join(BIRD.values()), "hook spiky barred ruby fan"
     differing, bird = differing_regions(mask, parts, other)
     assert differing.tolist() == [[False, True, False, False, False, True, False]]

@@ -1,4 +1,4 @@
-"""Why a pair of images lies as far apart as it does, and the same for a query's two pairs."""
+"""AVSL's own figure: the ranked nodes of a pair of images, or of a query's two pairs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pdml.explain.attribute import Triplet
 from pdml.explain.explanation import Explanation
 from pdml.report.overlays import DIFFERENCE, FEATURE, draw_key, overlays, photograph
 from pdml.report.sheet import Sheet, fit
@@ -23,25 +22,18 @@ _CAPTION = (
 )
 
 
-def pair_figure(explanation: Explanation, names: tuple[str, str]) -> Figure:
-    """Two images, where they differ, and the nodes in which they are most and least alike."""
-    title = f"Why these images are {explanation.distance:.3f} apart"
-    sheet = _sheet(title, {"This pair": explanation}, ["First", "Second"], names)
-    maps = overlays(explanation.images, explanation.maps, DIFFERENCE)
-    _band(sheet, HEADER + _TOP, explanation, ("First", "Second"), maps)
-    return sheet.figure
-
-
-def triplet_figure(triplet: Triplet, names: Sequence[str]) -> Figure:
-    """A query against an image of its class and one of another. `names` has one for each image."""
-    match, non_match, right = triplet.match, triplet.non_match, triplet.kind == "match"
-    title = "Why the match is nearer" if right else "A mistake: why the non-match is nearer"
-    pairs = {"Query and match": match, "Query and non-match": non_match}
-    sheet = _sheet(title, pairs, ["Query", "Match: same class", "Non-match: other class"], names)
-    images = torch.cat([match.images, non_match.images])
-    maps = overlays(images, torch.cat([match.maps, non_match.maps]), DIFFERENCE)
-    _band(sheet, HEADER + _TOP, match, ("Query", "Match"), maps[:2])
-    _band(sheet, HEADER + _TOP + _BAND, non_match, ("Query", "Non-match"), maps[2:])
+def nodes_figure(explanation: Explanation, names: Sequence[str], roles: Sequence[str]) -> Figure:
+    """The nodes in which a query is most and least like each of the other one or two images."""
+    explained = [each for each in (explanation, explanation.rival) if each]
+    pairs = {
+        f"{roles[0]} and {role}": each for role, each in zip(roles[1:], explained, strict=True)
+    }
+    sheet = _sheet("The nodes behind the distance", pairs, roles, names)
+    images, maps = (torch.cat([getattr(e, name) for e in explained]) for name in ("images", "maps"))
+    painted = overlays(images, maps, DIFFERENCE)
+    for row, each in enumerate(explained):
+        y, both = HEADER + _TOP + _BAND * row, (roles[0], roles[row + 1])
+        _band(sheet, y, each, both, painted[2 * row : 2 * row + 2])
     return sheet.figure
 
 
@@ -89,7 +81,7 @@ def _band(
         sheet.text(x, y + 0.86 + 2 * _STEP, caption, color=MUTED)
 
     sheet.box(MARGIN, y, _WIDTH - 2 * MARGIN, 0.3, color=FAINT, lw=0)
-    heading = f"{roles[0]} and {roles[1].lower()}: distance {pair.distance:.3f}"
+    heading = f"{roles[0]} and {roles[1]}: distance {pair.distance:.3f}"
     sheet.text(MARGIN + 0.1, y + 0.16, heading, 10, weight="bold", va="center")
     for row, role in enumerate(roles):
         sheet.text(MARGIN, y + 0.85 + _STEP * row + _SIDE / 2, role, 9, va="center", rotation=90)
@@ -102,7 +94,8 @@ def _band(
         sheet.text(x, y + 0.42, heading, 9.5, weight="bold")
         sheet.text(x, y + 0.62, meaning, 8.5, MUTED)
     column(_COLUMNS[0], maps, "")
-    for x, nodes in zip(_COLUMNS[1:], [pair.alike, pair.different], strict=True):
+    assert pair.nodes is not None
+    for x, nodes in zip(_COLUMNS[1:], [pair.nodes.alike, pair.nodes.different], strict=True):
         for place, node in enumerate(nodes[:3]):
             share = node.contribution / max(pair.distance, 1e-12)
             caption = f"node {node.index}\n{share:.1%} of the distance"

@@ -1,0 +1,182 @@
+"""Galleries of 10,000 to 1,000,000 generated items, of the model's size. They take 10 GB of disk.
+
+The items of a class lie around a blend of three real embeddings, and differ from it as real
+neighbours do from one another. Nothing here says how right the answers are.
+"""
+
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from unittest.mock import patch
+
+import httpx
+import numpy as np
+import torch
+import uvicorn
+from torch.nn.functional import normalize
+
+import pdml
+from benchmarks.measure import median_seconds, peak_gb, seconds
+from benchmarks.search import real_embeddings
+from pdml.gallery.database import FILE, writing
+from pdml.gallery.index import index, update_approximate
+from pdml.gallery.remove import remove
+from pdml.gallery.store import Item
+from pdml.models.embeddings import Embeddings
+from pdml.retrieval.search import search
+from pdml.server.app import make_app
+from pdml.server.service import Service
+from pdml.serving.model import Model
+from pdml.sources import hashes
+from pdml.sources.walk import find_images
+
+SIZES, PER_CLASS, QUERIES = (10_000, 100_000, 1_000_000), 10, 100
+
+
+def gallery(model_folder: Path, images: Path) -> str:
+    """One gallery grows through `SIZES`."""
+    model, photos, lines = pdml.load(model_folder, "cpu"), find_images(images), []
+    with tempfile.TemporaryDirectory(dir=".") as name:
+        folder, held = Path(name) / "gallery", 1
+        index(photos[0], folder, model)
+        batches = _generated(model, real_embeddings(model, images))
+        for size in SIZES:
+            while held < size:
+                items, queries = next(batches)
+                _store(items, folder, held)
+                held += len(items)
+            adding, removing = median_seconds(
+                lambda: index(photos[1], folder, model),
+                lambda: remove(photos[1:2], folder),
+                repeats=7,
+            )
+            lines.append(f"{size:,}: add one {adding * 1e3:.0f} ms, remove {removing * 1e3:.1f} ms")
+            lines.append(_alone(_exact, folder, queries))
+            lines.append(f"faiss index built in {_alone(_build, folder):.0f} s")
+            lines.append(_alone(_approximate, folder, queries))
+            update_approximate(folder, False, "cpu")
+    return "\n  " + "\n  ".join(lines)
+
+
+def served(model_folder: Path, images: Path) -> str:
+    """A search over HTTP at 10,000 items, beside embedding its image."""
+    model, photos = pdml.load(model_folder, "cpu"), find_images(images)
+    uploads = [path.read_bytes() for path in photos[:20]]
+    with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as listener:
+        index(photos[0], Path(name), model)
+        _store(next(_generated(model, real_embeddings(model, images)))[0], Path(name), 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        config = uvicorn.Config(make_app(Service(Path(name), "cpu")), log_level="warning")
+        threading.Thread(target=uvicorn.Server(config).run, args=[[listener]], daemon=True).start()
+        client = httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with ProcessPoolExecutor(1, get_context("spawn")) as other:  # with its own threads
+            other.submit(_bare_embedding, model_folder, uploads).result()
+
+            def post() -> None:
+                for upload in uploads:
+                    client.post("/search", files={"image": upload}).raise_for_status()
+
+            rounds = [
+                (seconds(post), other.submit(_bare_embedding, model_folder, uploads).result())
+                for _ in range(6)
+            ]
+    own, bare = np.median(rounds[1:], axis=0) / len(uploads) * 1e3
+    return f"{own:.0f} ms against {bare:.0f} ms, {own / bare:.2f} times"
+
+
+def reindex(model_folder: Path, images: Path) -> str:
+    """100,000 small files, indexed a second time."""
+    model, photo = pdml.load(model_folder, "cpu"), find_images(images)[0]
+    with tempfile.TemporaryDirectory() as name:
+        source, folder = Path(name) / "photos", Path(name) / "gallery"
+        for number in range(100_000):
+            (source / str(number // 100)).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(photo, source / str(number // 100) / f"{number}{photo.suffix}")
+        time.sleep(2)
+        index(source, folder, model)
+        with patch.object(hashes, "file_digest", wraps=hashes.file_digest) as reads:
+            again = seconds(lambda: index(source, folder, model))
+    return f"{again:.1f} s, and {reads.call_count} files read"
+
+
+def _generated(model: Model, real: Embeddings) -> Iterator[tuple[Embeddings, Embeddings]]:
+    """Batches of 10,000 items, each with fresh queries of some of its classes."""
+    torch.manual_seed(0)
+    differences = real.levels - real.levels[search(model.metric, real, real, 2).indices[:, 1]]
+
+    def around(centres: torch.Tensor) -> Embeddings:
+        a, b = torch.randint(len(real), (2, len(centres)))
+        levels = normalize(centres + (differences[a] + differences[b]) / 2, dim=2)
+        return replace(real[a], levels=levels)
+
+    while True:
+        rows = torch.randint(len(real), (10_000 // PER_CLASS, 3))
+        centres = normalize((real.levels[rows] * torch.rand(*rows.shape, 1, 1)).sum(1), dim=2)
+        yield around(centres.repeat_interleave(PER_CLASS, dim=0)), around(centres[:QUERIES])
+
+
+def _store(items: Embeddings, folder: Path, first: int) -> None:
+    names = [f"/generated/{first + row:07}" for row in range(len(items))]
+    labels = [str((first + row - 1) // PER_CLASS) for row in range(len(items))]
+    with writing(folder) as store:
+        store.add_vectors(names, items.floats())
+        for item in Item.listed(names, [None] * len(names), labels, names):
+            store.put(item, "/generated")
+
+
+def _alone(work: Callable, *arguments: object) -> object:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:  # for its own peak memory
+        return process.submit(work, *arguments).result()
+
+
+def _exact(folder: Path, queries: Embeddings) -> str:
+    pdml.load(folder / "model", "cpu")
+    before, start = peak_gb(), time.perf_counter()
+    stored, loading = pdml.load_gallery(folder, "cpu"), time.perf_counter() - start
+    [one] = median_seconds(lambda: stored.query(queries[0]), repeats=3)
+    size, peak = (folder / FILE).stat().st_size / 1e9, peak_gb() - before
+    return (
+        f"exact: loads in {loading:.1f} s, a query takes {one * 1e3:.0f} ms; {peak:.2f} GB above "
+        f"the imports and the model, {peak / size:.2f} times the store's {size:.2f} GB"
+    )
+
+
+def _build(folder: Path) -> float:
+    return seconds(lambda: update_approximate(folder, True, "cpu"))
+
+
+def _approximate(folder: Path, queries: Embeddings) -> str:
+    import faiss  # only here: on macOS its OpenMP runtime and torch's can crash each other
+
+    stored = pdml.load_gallery(folder, "cpu")
+    exact, found = stored.model.search(queries, stored, 10), stored.neighbours(queries, 50)
+    recall = (exact.indices[:, :, None] == found.indices[:, None, :10]).any(2).float().mean()
+    [own] = median_seconds(
+        lambda: [stored.query(queries[n], 10) for n in range(QUERIES)], repeats=3
+    )
+    flat = faiss.IndexFlatL2(stored.levels[0].numel())
+    flat.codes.resize(len(stored) * flat.code_size)  # room for all, or growing would double it
+    flat.codes.resize(0)
+    for levels in stored.levels.split(10_000):
+        flat.add(levels.flatten(1).contiguous().numpy())
+    [peer] = median_seconds(
+        lambda: flat.search(queries.levels[:1].flatten(1).numpy(), 10), repeats=5
+    )
+    own /= QUERIES
+    return (
+        f"approximate, with probabilities: {own * 1e3:.1f} ms against flat faiss's "
+        f"{peer * 1e3:.0f} ms, {peer / own:.1f} times faster; {recall:.1%} of the exact top ten"
+    )
+
+
+def _bare_embedding(folder: Path, uploads: list[bytes]) -> float:
+    model = pdml.load(folder, "cpu")
+    model.embed(uploads[0])
+    return seconds(lambda: [model.embed(upload) for upload in uploads])

@@ -1,0 +1,174 @@
+"""An explanation for anyone: the photographs, and the places in them that count."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from PIL import Image
+from scipy.ndimage import gaussian_filter, label
+from torch import Tensor
+
+from pdml.explain.explanation import Explanation, Photograph
+from pdml.explain.places import SIDE, Point
+from pdml.explain.summary import SAME
+from pdml.report.sheet import Sheet, fit
+from pdml.report.style import BLUE, GREEN, INK, MARGIN, MUTED, ORANGE, PURPLE, RED
+
+_WIDTH, _TALLEST, _GAP, _TOP = 11.0, 4.3, 0.5, 1.6  # inches
+_COLORS = BLUE, ORANGE, GREEN, PURPLE, INK
+_OUTLINE = 0.5  # of a difference map's peak
+
+
+def places_figure(why: Explanation, names: Sequence[str], roles: Sequence[str]) -> Figure:
+    """Two photographs, with their paired places joined and their differences outlined."""
+    title = "What makes these two images alike"
+    sheet, (a, b), y = _sheet(title, why.summary, why.photographs, roles, names, 2.35)
+    step = min(2.6, (_WIDTH - 2 * MARGIN + 0.2) / len(why.parts))
+    x, side = (_WIDTH - step * len(why.parts) + 0.2) / 2, (step - 0.24) / 2
+    for number, (part, color) in enumerate(zip(why.parts, _COLORS, strict=False), 1):
+        _join(sheet, [(a, part.a), (b, part.b)], number, color)
+        caption = f"{part.share:.0%} of the likeness"
+        _close_ups(sheet, x, y + 0.6, side, [(a, part.a), (b, part.b)], number, color, caption)
+        x += step
+    key = "The numbered places do most to make the images alike."
+    sheet.text(MARGIN, y + 0.25, key, 9.5, va="center")
+    differences = why.maps - why.likeness.relu()  # or a shared part that one stresses would count
+    if why.distance >= SAME and _outline_differences(sheet, [a, b], differences):
+        sheet.axes.plot([8.3, 8.7], [y + 0.25] * 2, color=RED, lw=2, ls=(0, (2, 1)))
+        sheet.text(8.8, y + 0.25, "Where they differ most", 9.5, va="center")
+    return sheet.figure
+
+
+def clues_figure(why: Explanation, names: Sequence[str], roles: Sequence[str]) -> Figure:
+    """A query between two images, with the places in it that favour each."""
+    assert why.rival is not None
+    query, first, second = (role if len(role) == 1 else f"the {role.lower()}" for role in roles)
+    nearer, farther = (first, second)[:: 1 if why.distance <= why.rival.distance else -1]
+    title = f"Why {query} is nearer to {nearer} than to {farther}"
+    text = f"{why.summary.replace('The distance', f'The distance to {first}', 1)} "
+    text += f"The distance to {second} is {why.rival.distance:.2f}."
+    photographs = [*why.photographs[::-1], why.rival.photographs[1]]
+    roles, names = ([each[1], each[0], each[2]] for each in (roles, names))
+    sheet, (b, a, c), y = _sheet(title, text, photographs, roles, names, room=2.3)
+    key = f"The places of {query} that decide, with their shares and their counterparts."
+    sheet.text(MARGIN, y + 0.25, key, 9.5, va="center")
+    for number, clue in enumerate(why.clues, 1):
+        places = [(b, clue.b), (a, clue.a), (c, clue.c)]
+        color, favoured = (BLUE, first) if clue.share > 0 else (ORANGE, second)
+        _join(sheet, places[:2] if clue.share > 0 else places[1:], number, color)
+        x, caption = MARGIN + 3.55 * (number - 1), f"favours {favoured}: {abs(clue.share):.0%}"
+        _close_ups(sheet, x, y + 0.6, 1.07, places, number, color, caption)
+    return sheet.figure
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """A photograph on the sheet, in inches."""
+
+    photograph: Photograph
+    role: str
+    corner: np.ndarray
+    size: np.ndarray
+
+    @property
+    def image(self) -> Image.Image:
+        return Image.fromarray(self.photograph.pixels.numpy())
+
+    def square(self, point: Point) -> tuple[np.ndarray, float]:
+        """The corner and side of a place: a square of the same area, moved into the photograph."""
+        side = min(SIDE * np.sqrt(np.prod(self.size * self.photograph.seen)), *self.size)
+        return self.corner + (self.size * point - side / 2).clip(0, self.size - side), side
+
+    def close_up(self, point: Point) -> Image.Image:
+        (corner, side), image = self.square(point), self.image
+        start, reach = (corner - self.corner) / self.size, side / self.size
+        box = np.concatenate([start, start + reach]).clip(0, 1) * (image.size * 2)
+        return image.resize((240, 240), Image.Resampling.BICUBIC, tuple(box))
+
+
+def _sheet(
+    title: str,
+    text: str,
+    photographs: Sequence[Photograph],
+    roles: Sequence[str],
+    names: Sequence[str],
+    room: float,
+) -> tuple[Sheet, list[_Frame], float]:
+    """A sheet with the photographs in a row, their frames, and where the `room` below starts."""
+    cell = (_WIDTH - 2 * MARGIN + _GAP) / len(photographs) - _GAP
+    shapes = [np.array(each.pixels.shape[1::-1], float) for each in photographs]
+    sizes = [shape * min(cell / shape[0], _TALLEST / shape[1]) for shape in shapes]
+    height = max(size[1] for size in sizes)
+    sheet, frames = Sheet(_WIDTH, _TOP + height + room, title, ""), []
+    sheet.text(MARGIN, 0.54, textwrap.fill(text, 132), 10, linespacing=1.35)
+    for number, (photograph, size) in enumerate(zip(photographs, sizes, strict=True)):
+        middle = MARGIN + number * (cell + _GAP) + cell / 2
+        corner = np.array([middle, _TOP + height / 2]) - size / 2
+        frames.append(_Frame(photograph, roles[number], corner, size))
+        left, top, width, depth = *corner, *size
+        sheet.place(left, top, width, depth, frames[-1].image)
+        sheet.box(left, top, width, depth, fill=False, color=MUTED, lw=0.4)
+        sheet.text(middle, _TOP - 0.42, roles[number], 10.5, weight="bold", ha="center")
+        name = fit(names[number], cell * 8 / 9, lines=1)
+        sheet.text(middle, _TOP - 0.22, name, 9, MUTED, ha="center")
+    return sheet, frames, _TOP + height
+
+
+def _join(sheet: Sheet, places: list[tuple[_Frame, Point]], number: int, color: str) -> None:
+    """Frame a place in each of two photographs, left and right, and draw a line between them."""
+    look = {"color": color, "path_effects": _halo(3.6)}
+    (left, a), (right, b) = squares = [frame.square(point) for frame, point in places]
+    ends = [left[0] + a, right[0]], [left[1] + a / 2, right[1] + b / 2]
+    sheet.axes.plot(*ends, color=color, lw=1.2, path_effects=_halo(2.2))
+    for corner, side in squares:
+        sheet.box(corner[0], corner[1], side, side, fill=False, lw=2, zorder=3, **look)
+        _badge(sheet, corner[0], corner[1], number, color)
+
+
+def _halo(width: float) -> list[withStroke]:
+    """White around a line, so that it shows on any photograph."""
+    return [withStroke(linewidth=width, foreground="white")]
+
+
+def _close_ups(
+    sheet: Sheet,
+    x: float,
+    y: float,
+    side: float,
+    places: list[tuple[_Frame, Point]],
+    number: int,
+    color: str,
+    caption: str,
+) -> None:
+    _badge(sheet, x + 0.1, y + 0.02, number, color)
+    sheet.text(x + 0.27, y + 0.03, caption, 9, weight="bold", va="center")
+    for column, (frame, point) in enumerate(places):
+        left = x + column * (side + 0.04)
+        sheet.picture(left, y + 0.2, side, frame.close_up(point))
+        sheet.box(left, y + 0.2, side, side, fill=False, color=color, lw=1.5)
+        sheet.text(left + side / 2, y + 0.26 + side, frame.role, 8.5, MUTED, ha="center")
+
+
+def _badge(sheet: Sheet, x: float, y: float, number: int, color: str) -> None:
+    disc = {"boxstyle": "circle,pad=0.2", "fc": color, "ec": "white", "lw": 1}
+    look = {"weight": "bold", "ha": "center", "va": "center", "zorder": 5}
+    sheet.text(x, y, str(number), 9, "white", bbox=disc, **look)
+
+
+def _outline_differences(sheet: Sheet, frames: list[_Frame], maps: Tensor) -> bool:
+    """Ring the peak of each map, unless it is faint beside the other. False if neither has one."""
+    smooth = gaussian_filter(maps.numpy(), maps.shape[1] / 30, axes=(1, 2))
+    for frame, values in zip(frames, smooth, strict=True):
+        if values.max() <= max(0, smooth.max() / 3):
+            continue
+        level = _OUTLINE * values.max()
+        regions = label(values > level)[0]
+        peak = np.where(np.isin(regions, [0, regions.flat[values.argmax()]]), values, 0)
+        steps = np.linspace(-0.5, 0.5, len(values) + 2)[:, None] * frame.photograph.seen + 0.5
+        grid = (*(frame.corner + steps * frame.size).T, np.pad(peak, 1), [level])
+        sheet.axes.contour(*grid, colors="white", linewidths=3.6, zorder=2.5)
+        sheet.axes.contour(*grid, colors=RED, linewidths=2, linestyles=[(0, (2, 1))], zorder=2.6)
+    return bool(smooth.max() > 0)

@@ -1,0 +1,1 @@
+"""`pdml serve`: a gallery over HTTP, with a page."""
