@@ -1,1 +1,1 @@
-"""The papers' studies, on two small sets of photographs. docs/studies.md has the findings."""
+"""What the results and the studies pages report, on four small sets of photographs."""

@@ -1,26 +1,34 @@
 """Run what the table lacks, on the data sets that are given, and print each study's results."""
 
+import sys
 from argparse import ArgumentParser
+from functools import cache
 from pathlib import Path
 
 from pdml.console import plain_errors
 from stages.paths import CACHE
-from studies.plan import STUDIES
-from studies.runner import Runner
-from studies.summary import summary
-from studies.table import RUNS, Table
+from studies.measure import manifests, measure
+from studies.plan import DATA, STUDIES
+from studies.runs import RUNS, Table
 
 if __name__ == "__main__":
     parser = ArgumentParser("python -m studies", description=__doc__)
     parser.add_argument("names", nargs="*", help="all, if none is given")
-    parser.add_argument("--birds", type=Path, help="a folder for each class, or a CSV")
-    parser.add_argument("--cars", type=Path, help="the same")
+    for data in DATA:
+        parser.add_argument(f"--{data}", type=Path, help="a folder for each class, or a CSV")
     parser.add_argument("--table", type=Path, default=RUNS, help="a new one starts afresh")
     options = parser.parse_args()
     if set(options.names) - set(STUDIES):
         parser.error(f"choose from {', '.join(STUDIES)}")
+    splits = cache(lambda data: manifests(getattr(options, data), CACHE))
     with plain_errors():
-        table = Table(options.table)
-        runners = [Runner(name, getattr(options, name), table, CACHE) for name in ("birds", "cars")]
         for name in options.names or STUDIES:
-            print(summary(name, runners), end="\n\n", flush=True)
+            while True:  # a round of tuning decides which runs come next
+                table = Table(options.table)
+                text = STUDIES[name].markdown(name, table)
+                if not (runs := [r for r in table.missing.values() if getattr(options, r.data)]):
+                    break
+                for run in runs:
+                    print(*run.key, file=sys.stderr)
+                    table.append(run, measure(run, splits(run.data)[run.scored_on], CACHE))
+            print(text, end="\n\n", flush=True)

@@ -1,130 +1,140 @@
-"""What each study runs. Each yields its rows: a name, and the test runs, one for each seed."""
+"""What each study runs, and its table."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from pdml.losses.distances import DISTANCES
-from pdml.project.presets import preset_values
-from studies.runner import Runner
-from studies.table import EDGES
+from studies.runs import EDGES, Run, Table
 
 Changes = dict[str, Any]
-Rows = Iterator[tuple[str, pd.DataFrame]]
-
-ONE_LEVEL = {"model.levels": 1}
-BASE_ALONE = {"loss.distance": "none"}
-METHODS: dict[str, Changes] = {
-    "ProxyAnchor": ONE_LEVEL | BASE_ALONE,
-    "joined": {},
-    "AVSL": BASE_ALONE,
-    "ProxyAnchor + EL-nivMF": ONE_LEVEL,
-    "EL-nivMF": ONE_LEVEL | {"loss.omega": 0},
-    "ProxyNCA++": ONE_LEVEL | {"loss.distance": "cos", "loss.omega": 0},
-    "margin": ONE_LEVEL | BASE_ALONE | {"loss.base": "margin"},
-    "multi-similarity": ONE_LEVEL | BASE_ALONE | {"loss.base": "multi_similarity"},
-}
-SEEDS = 3
-SHORT = {"model.image_size": 80, "train.epochs": 4}
-"""Makes a `laptop` run a third of the cost."""
+DATA = ["cars", "birds", "plankton", "nyala"]
+HEADLINE = {"recall@1": "Recall@1", "map@r": "MAP@R"}
 
 
-def methods(run: Runner) -> Rows:
-    for name in METHODS:
-        yield name, _headline(_method_runs(run, name))
+@dataclass
+class Setting:
+    preset: str
+    changes: Changes = field(default_factory=dict)
+    choices: list[Changes] = field(default_factory=list)
+    """Further changes, of which MAP@R on validation classes chooses one."""
+    chosen_with: Changes | None = None
+    """The changes under which they are chosen, if not this setting's own."""
+    seeds: int = 3
+
+    def scores(self, data: str, table: Table) -> pd.DataFrame:
+        """On the test classes, a row for each finished seed."""
+        base = self.changes if self.chosen_with is None else self.chosen_with
+        trials = [Run(data, "validation", self.preset, base | each, 0) for each in self.choices]
+        if len(tuning := table.scores(trials)) < len(trials):
+            return tuning[:0]
+        changes = self.changes | (self.choices[tuning["map@r"].argmax()] if trials else {})
+        return table.scores([Run(data, "test", self.preset, changes, n) for n in range(self.seeds)])
 
 
-def distances(run: Runner) -> Rows:
-    for name in DISTANCES:
-        yield f"`{name}`", _tested(run, "frozen", _distance(run, name), SEEDS)
+@dataclass
+class Study:
+    data: list[str]
+    settings: dict[str, Setting]
+    scores: dict[str, str]
+    scores_are_rows: bool = False
+
+    def markdown(self, name: str, table: Table) -> str:
+        """In percent, with the standard deviation over seeds if there are several."""
+        cells: dict[str, dict[str, str]] = {}
+        for data in self.data:
+            for title, setting in self.settings.items():
+                runs = 100 * setting.scores(data, table)
+                for score, heading in self.scores.items() if len(runs) else []:
+                    spread = f" ± {runs[score].std():.1f}" if len(runs) > 1 else ""
+                    row, column = (heading, title) if self.scores_are_rows else (title, heading)
+                    cell = f"{runs[score].mean():.1f}{spread}"
+                    cells.setdefault(row, {})[f"{data}: {column}"] = cell
+        frame = pd.DataFrame.from_dict(cells, orient="index").fillna("").reset_index(names=name)
+        header, *rows = ("| " + " | ".join(row) + " |" for row in [frame.columns, *frame.values])
+        return "\n".join([header, "|---" * len(frame.columns) + "|", *rows])
 
 
-def draws(run: Runner) -> Rows:
-    for count in (1, 2, 5, 20):
-        changes = {} if count == 5 else {"loss.draws": count}
-        yield str(count), _tested(run, "frozen", _distance(run, "el_nivmf") | changes, SEEDS)
+def _one_of(key: str, *values: float) -> list[Changes]:
+    return [{key: value} for value in values]
 
 
-def omega(run: Runner) -> Rows:
-    for weight in (0, 0.03, 0.3, 3, 30):
-        changes = _distance(run, "el_nivmf") | {"loss.omega": weight}
-        yield str(weight), _tested(run, "frozen", changes, SEEDS)
+_CHEAP = DATA[2:]
+_ONE_LEVEL, _BASE_ALONE = {"model.levels": 1}, {"loss.distance": "none"}
+_ANCHOR = _ONE_LEVEL | _BASE_ALONE
+# Each of the three levels alone, pooled as it is there, and with the four blocks up to it trained.
+_LEVELS: list[Changes] = [
+    {
+        "model.stages": [stage - 2, stage - 1, stage],
+        "model.patch_weights": [weight] * 3,
+        "train.frozen_stages": stage - 3,
+    }
+    for stage, weight in [(-5, 1), (-3, 1), (-1, 0.25)]
+]
+_THREE_LEVELS = {"AVSL": Setting("photos", _BASE_ALONE), "joined": Setting("photos")}
+_ABLATION = {"level1": "level 1 alone", "level2": "level 2 alone", "level3": "+M: level 3 alone"}
+_ABLATION |= {"weighted": "+MR", "joined": "+M concat", "recall@1": "rectified"}
 
 
-def ablation(run: Runner) -> Rows:
-    columns = {"level1": "level 1 alone", "level2": "level 2 alone", "level3": "+M: level 3 alone"}
-    columns |= {"weighted": "+MR", "joined": "+M concat", "recall@1": "rectified"}
-    return _rescored(run, columns)
-
-
-def edges(run: Runner) -> Rows:
-    return _rescored(run, {f"k={k}": str(k) for k in EDGES})
-
-
-def sizes(run: Runner) -> Rows:
-    for size in (32, 128, 512):
-        changes = SHORT | {"model.embedding_size": size, "model.edges": size // 4}
-        yield str(size), _tested(run, "laptop", _method(run, "AVSL") | changes, 1)
-
-
-def presets(run: Runner) -> Rows:
-    """The rate is `laptop`'s own. It is named so that the joined model's runs are not repeated."""
-    rate = "train.lr.backbone"
-    yield "`laptop`", _tested(run, "laptop", {rate: preset_values("laptop")[rate]}, SEEDS)
-    yield "`frozen`", _tested(run, "frozen", {}, SEEDS)
+def _distance(name: str, changes: Changes) -> Setting:
+    alone = {"loss.distance": name, "loss.omega": 0}
+    return Setting("frozen", alone | changes, _one_of("loss.logit_scale", 1, 3, 8), alone)
 
 
 STUDIES = {
-    study.__name__: study
-    for study in (methods, presets, distances, draws, omega, ablation, edges, sizes)
+    "presets": Study(
+        DATA,
+        {
+            "`photos`": Setting("photos"),
+            "`frozen`": Setting("frozen"),
+            "the peer": Setting(
+                "peer", {"train.epochs": 2}, _one_of("train.lr.backbone", 3e-6, 1e-5, 3e-5, 1e-4)
+            ),
+        },
+        HEADLINE,
+    ),
+    "methods": Study(
+        _CHEAP,
+        {
+            "ProxyAnchor, on its best level": Setting("photos", _ANCHOR, _LEVELS),
+            "the same with EL-nivMF": Setting("photos", _ONE_LEVEL, _LEVELS, _ANCHOR),
+            **_THREE_LEVELS,
+        },
+        HEADLINE | {"norm_auroc": "norm's AUROC", "kappa_auroc": "κ's AUROC"},
+    ),
+    "middle": Study(
+        DATA[:2],
+        {
+            "ProxyAnchor, last stage": Setting("laptop", _ANCHOR, seeds=1),
+            "ProxyAnchor, middle stage": Setting(
+                "laptop", _ANCHOR | {"model.stages": [-4, -3, -2]}, seeds=1
+            ),
+            "joined": Setting("laptop", seeds=1),
+        },
+        HEADLINE,
+    ),
+    "ablation": Study(_CHEAP, _THREE_LEVELS, _ABLATION, scores_are_rows=True),
+    "edges": Study(_CHEAP, _THREE_LEVELS, {f"k={k}": str(k) for k in EDGES}, scores_are_rows=True),
+    "sizes": Study(
+        _CHEAP,
+        {
+            str(size): Setting(
+                "photos",
+                _BASE_ALONE | {"model.embedding_size": size, "model.edges": size // 3},
+                seeds=1,
+            )
+            for size in (32, 128, 512)
+        },
+        HEADLINE,
+    ),
+    "distances": Study(_CHEAP, {f"`{name}`": _distance(name, {}) for name in DISTANCES}, HEADLINE),
+    "draws": Study(
+        _CHEAP, {str(n): _distance("el_nivmf", {"loss.draws": n}) for n in (1, 2, 20)}, HEADLINE
+    ),
+    "omega": Study(
+        _CHEAP,
+        {str(w): _distance("el_nivmf", {"loss.omega": w}) for w in (0, 0.1, 1, 10)},
+        HEADLINE,
+    ),
 }
-
-
-def _method(run: Runner, name: str) -> Changes:
-    rates = [0.00004, 0.0001, 0.00025, 0.0006]
-    return METHODS[name] | tune(run, "laptop", METHODS[name] | SHORT, "train.lr.backbone", rates)
-
-
-def _method_runs(run: Runner, name: str) -> pd.DataFrame:
-    seeds = SEEDS if name in ("ProxyAnchor", "joined") else 1
-    return _runs(run, "laptop", _method(run, name), seeds)
-
-
-def _distance(run: Runner, name: str) -> Changes:
-    changes = {"loss.distance": name, "loss.omega": 0}
-    return changes | tune(run, "frozen", changes, "loss.logit_scale", [1, 3, 8, 20])
-
-
-def tune(run: Runner, preset: str, changes: Changes, key: str, values: list[float]) -> Changes:
-    """The best of four rising values by MAP@R on validation classes, in three runs.
-
-    They are the middle two, and then the outer neighbour of the better one.
-    """
-
-    def score(value: float) -> float:
-        return run(preset, changes | {key: value}, "validation", seed=0)["map@r"]
-
-    better = values[:2] if score(values[1]) >= score(values[2]) else values[2:]
-    return {key: max(better, key=score)}
-
-
-def _runs(run: Runner, preset: str, changes: Changes, seeds: int) -> pd.DataFrame:
-    """The table's rows on the test classes, indexed by seed."""
-    rows = [run(preset, changes, "test", seed) for seed in range(seeds)]
-    return pd.DataFrame(rows).set_index("seed")
-
-
-def _tested(run: Runner, preset: str, changes: Changes, seeds: int) -> pd.DataFrame:
-    return _headline(_runs(run, preset, changes, seeds))
-
-
-def _headline(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs[["recall@1", "map@r"]].set_axis(["Recall@1", "MAP@R"], axis=1)
-
-
-def _rescored(run: Runner, columns: dict[str, str]) -> Rows:
-    """Recall@1 of both three-level models' own embeddings, under other distances."""
-    runs = {name: _method_runs(run, name) for name in ("AVSL", "joined")}
-    for column, label in columns.items():
-        yield label, pd.DataFrame({name: rows[column] for name, rows in runs.items()})

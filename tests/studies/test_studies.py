@@ -1,53 +1,55 @@
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
+import timm
 
-from studies import runner
-from studies.plan import STUDIES, tune
-from studies.runner import Runner, UnfinishedError
-from studies.summary import summary
-from studies.table import RUNS, Table
-from tests.support import CONVOLUTIONAL, RESNET, ROOT, TINY
-
-
-@pytest.mark.parametrize("best", [1, 2, 3, 4])
-def test_tuning_finds_the_peak_in_three_validation_runs(best):
-    seen = set()
-
-    def run(preset, changes, on, seed):
-        seen.add((changes["rate"], on))
-        return {"map@r": -abs(changes["rate"] - best)}
-
-    assert tune(run, "laptop", {}, "rate", [1, 2, 3, 4]) == {"rate": best}
-    assert [on for _, on in seen] == ["validation"] * 3
+from studies import runs
+from studies.measure import manifests, measure
+from studies.plan import STUDIES, Setting
+from studies.runs import RUNS, Run, Table
+from tests.support import ROOT, TINY
 
 
-def test_runs_are_recorded_once_and_tuning_never_sees_a_test_class(
-    birds, weights_of, tmp_path, monkeypatch
-):
-    fit, manifests = runner.fit, []
-    monkeypatch.setattr(runner, "fit", lambda *given: manifests.append(given[0]) or fit(*given))
-    folder, table = Path(birds["path"][0]).parents[1], Table(tmp_path / "runs.csv")
-    changes = TINY | CONVOLUTIONAL | {"model.weights": str(weights_of(RESNET))}
-    run = Runner("toy", folder, table, tmp_path)
-    tested, tuned = (run("laptop", changes, on, seed=0) for on in ("test", "validation"))
-    test_classes = set(manifests[0].query("split == 'test'")["label"])
+def test_validation_chooses_and_an_edited_preset_finds_no_old_run(tmp_path, monkeypatch):
+    setting = Setting("photos", {}, [{"loss.omega": omega} for omega in (1, 2, 3)], seeds=2)
+    for expected in (["validation"] * 3, ["test"] * 2, []):
+        table = Table(tmp_path / "runs.csv")
+        scores = setting.scores("toy", table)
+        assert [run.scored_on for run in table.missing.values()] == expected
+        for run in table.missing.values():
+            table.append(run, {"map@r": 1 - abs(run.changes["loss.omega"] - 2), "recall@1": run.seed})
+    assert scores[["map@r", "recall@1"]].to_numpy().tolist() == [[1, 0], [1, 1]]
+    edited = runs.preset_values("photos") | {"train.epochs": 77}
+    monkeypatch.setattr(runs, "_values", lambda _: edited)
+    assert setting.scores("toy", table).empty
+
+
+def test_tuning_keeps_boxes_and_sequences_and_sees_no_test_class(birds, tmp_path):
+    box = {"x_1": 0, "y_1": 0, "x_2": 100, "y_2": 100}
+    rows = birds[["path", "label"]].assign(**box, sequence=birds.index // 2)
+    rows.to_csv(tmp_path / "labels.csv", index=False)
+    found = manifests(tmp_path / "labels.csv", tmp_path)
+    test_classes = set(found["test"].query("split == 'test'")["label"])
     assert test_classes == set(sorted(set(birds["label"]))[10:])
-    assert test_classes.isdisjoint(manifests[1]["label"])
-    assert tested["k=4"] == tested["recall@1"] != tuned["recall@1"]
-
-    later = Runner("toy", None, Table(table.path), tmp_path)
-    pd.testing.assert_series_equal(later("laptop", changes, "test", seed=0), tested)
-    with pytest.raises(UnfinishedError):
-        later("laptop", changes, "test", seed=1)
-    assert len(manifests) == len(pd.read_csv(table.path)) == 2
+    assert test_classes.isdisjoint(found["validation"]["label"])
+    tuning = found["validation"].query("split == 'test'")
+    assert tuning["x_2"].eq(100).all() and tuning["sequence"].value_counts().min() >= 2
 
 
-@pytest.mark.parametrize("study", STUDIES)
-def test_the_docs_show_the_committed_runs(study, tmp_path):
+@pytest.mark.parametrize("preset", ["photos", "peer"])
+def test_a_run_is_scored(preset, birds, weights, tmp_path, monkeypatch):
+    create, local = timm.create_model, {"pretrained_cfg_overlay": {"file": str(weights)}}
+    monkeypatch.setattr(timm, "create_model", lambda name, **given: create(name, **local | given))
+    scores = pd.Series(measure(Run("toy", "test", preset, TINY, 0), birds, tmp_path))
+    assert 0 < scores["map@r"] <= scores["r_precision"] <= 1
+    if preset == "photos":
+        assert scores["kappa_auroc"] != scores["norm_auroc"] and "k=8" in scores
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_the_docs_show_the_committed_runs(name, tmp_path):
     table = Table(shutil.copyfile(RUNS, tmp_path / "runs.csv"))
-    runners = [Runner(name, None, table, tmp_path) for name in ("birds", "cars")]
-    assert all(list(STUDIES[study](run)) for run in runners)
-    assert summary(study, runners) in (ROOT / "docs/studies.md").read_text(encoding="utf-8")
+    text = STUDIES[name].markdown(name, table)
+    assert not table.missing
+    assert any(text in page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
