@@ -42,28 +42,30 @@ class Clue:
 
 
 def paired_places(pair: Pair, likeness: Tensor) -> list[Part]:
-    """Of the places that are each other's nearest, those with most of the likeness (2, S, S)."""
+    """Pair each place with its most similar one, and keep those with most of the likeness.
+
+    A pair's share is the geometric mean of its places' shares in the maps (2, S, S), so both must
+    count. One whose second place resembles some third place more is taken only to make up three.
+    """
     cosines, points = _cosines(*pair.views), grid_points(pair.views[0])
     partners = cosines.argmax(1)
-    is_mutual = cosines.argmax(0)[partners] == torch.arange(len(points))
-    own, theirs = (place_shares(each, points) for each in likeness)
-    shares = ((own + theirs[partners]) / 2).clamp_min(0)
-    # A coarse grid may have too few such pairs, and the others then follow them.
-    is_sound = is_mutual & (own > 0) & (theirs[partners] > 0)
-    chosen = peaks(shares + is_sound + is_mutual, _MOST, points, points[partners])
+    is_mutual = (points[cosines.argmax(0)[partners]] - points).abs().amax(1) < SIDE / 2
+    own, theirs = (place_shares(each, points).relu() for each in likeness)
+    shares = (own * theirs[partners]).sqrt()
+    chosen = peaks(shares + is_mutual, _MOST, points, points[partners])
     least = _FAINT * shares[chosen[0]]
-    chosen[_FEWEST:] = [n for n in chosen[_FEWEST:] if is_sound[n] and shares[n] >= least]
+    chosen[_FEWEST:] = [n for n in chosen[_FEWEST:] if is_mutual[n] and shares[n] > least]
     parts = [Part(_point(points[n]), _point(points[partners[n]]), shares[n].item()) for n in chosen]
     return sorted(parts, key=lambda part: -part.share)
 
 
 def clues(to_b: Pair, to_c: Pair, preference: Tensor) -> list[Clue]:
-    """The place of the query that most favours `b` by a map (S, S), and the two next strongest."""
+    """The two places of the query that most favour `b` by a map (S, S), and the next strongest."""
     points = grid_points(to_b.views[0])
     in_b, in_c = (points[_cosines(*pair.views).argmax(1)] for pair in (to_b, to_c))
     shares = place_shares(preference, points)
-    scores = shares.abs()
-    scores[shares.argmax()] = torch.inf
+    scores, best = shares.abs(), peaks(shares, _FEWEST - 1, points)
+    scores[best] += shares[best] > 0
     return [
         Clue(_point(points[n]), _point(in_b[n]), _point(in_c[n]), shares[n].item())
         for n in sorted(peaks(scores, _FEWEST, points), key=lambda n: -shares[n].item())

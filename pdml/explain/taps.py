@@ -15,6 +15,28 @@ def private_copy(backbone: Backbone) -> Backbone:
     return copy.deepcopy(backbone, {id(tensor): tensor for tensor in shared})
 
 
+def hold_attention_and_scales(vit: nn.Module) -> None:
+    """Let gradients take a private ViT's attention weights and its norms' scales as given.
+
+    Both normalise, so through them what one patch adds the others lose, and the shares would sum
+    to nothing (Ali et al., "XAI for Transformers", 2022). The outputs do not change.
+    """
+
+    def with_fixed_scale(norm: nn.LayerNorm, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        [x] = inputs
+        if not x.requires_grad:
+            return output
+        variance = x.detach().var(-1, correction=0, keepdim=True)
+        linear = (x - x.mean(-1, keepdim=True)) * (variance + norm.eps).rsqrt() * norm.weight
+        return output.detach() + (linear - linear.detach())
+
+    for name, module in vit.named_modules():
+        if name.endswith(("q_norm", "k_norm")):
+            module.register_forward_hook(lambda _module, _inputs, output: output.detach())
+        elif isinstance(module, nn.LayerNorm) and module.elementwise_affine:
+            module.register_forward_hook(with_fixed_scale)
+
+
 @torch.enable_grad()
 def run_tapped(
     backbone: Backbone, modules: list[nn.Module], images: Tensor

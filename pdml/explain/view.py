@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
 from pdml.core.runtime import full_precision
-from pdml.explain.taps import on_grid, private_copy, run_tapped
+from pdml.explain.taps import hold_attention_and_scales, on_grid, private_copy, run_tapped
 from pdml.models.network import Network, Projection
 
 _FINEST = 32  # places a side, on which images are compared
@@ -78,6 +78,8 @@ def _by_gradients(network: Network, images: Tensor) -> _Look:
     block's attention reads. Patch tokens that are pooled beside it add their own CAM.
     """
     backbone = private_copy(network.backbone)
+    if backbone.vit:
+        hold_attention_and_scales(backbone.vit)
     has_patches = network.architecture.pooling == "token_avg"
     numbers = backbone.levels if has_patches else [*backbone.levels, max(0, backbone.levels[0] - 2)]
     stages = [backbone.net.get_submodule(backbone.stage_names[number]) for number in numbers]

@@ -136,14 +136,13 @@ def _writing(folder: Path, model: Model, unseen: bool = False) -> Iterator[Store
     with writing(folder, create=True, unseen=unseen) as store:
         _require_same(model, store)
         if store.fact("model") is None:
-            if (folder / "model").exists():  # from a first run that was killed
-                shutil.rmtree(folder / "model")
             with atomic(folder / "model") as partial:
                 partial.mkdir()
                 shutil.copyfile(model.folder / WEIGHTS, partial / WEIGHTS)
                 write_json(partial / DESCRIPTION, model.description)
                 if file_digest(partial / WEIGHTS) != model.description["weights_sha256"]:
                     raise PdmlError(f"{model.folder} changed while it was in use: index again")
+                shutil.rmtree(folder / "model", ignore_errors=True)  # an interrupted first run's
             store.set_fact("model", model.identity)
         yield store
 

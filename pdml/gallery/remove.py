@@ -6,6 +6,7 @@ from pathlib import Path
 from pdml.core.errors import PdmlError
 from pdml.gallery.database import writing
 from pdml.gallery.paths import spellings
+from pdml.gallery.store import Item
 
 
 def remove(paths: Sequence[Path], folder: Path) -> int:
@@ -13,11 +14,12 @@ def remove(paths: Sequence[Path], folder: Path) -> int:
     with writing(folder) as store:
         items = set()
         for path in paths:
-            names = spellings(path)
-            found = [item for name in names for item in store.under(name) + store.listed_by(name)]
+            found: list[Item] = []
+            for name in spellings(path):
+                if not (found and Path(name) == path.resolve() and path.is_symlink()):  # its target
+                    found += store.under(name) + store.listed_by(name)
+                    store.forget_source(name)
             if not found:
                 raise PdmlError(f"the gallery holds nothing from {path}, so nothing was removed")
             items.update(found)
-            for name in names:
-                store.forget_source(name)
         return sum(map(store.delete, items))

@@ -30,7 +30,8 @@ CREATE INDEX items_by_label ON items (label);
 CREATE TABLE sources (path PRIMARY KEY, root, has_labels);
 
 CREATE TABLE listings (
-    item REFERENCES items ON DELETE CASCADE, source, PRIMARY KEY (item, source)) WITHOUT ROWID;
+    item REFERENCES items ON DELETE CASCADE, source, label, PRIMARY KEY (item, source)
+) WITHOUT ROWID;
 
 CREATE INDEX listings_by_source ON listings (source);
 
@@ -131,21 +132,31 @@ class Store:
         return [Item(*row) for row in self.run(f"SELECT * FROM items WHERE {condition}", *values)]
 
     def put(self, item: Item, source: str) -> None:
-        """Add the item, or bring it up to date, and note that the source lists it."""
+        """Add the item, or bring it up to date. Without a label, it keeps another source's."""
         if (old := self.find(item)) is None:
             [(number,)] = self.run("INSERT INTO items VALUES (?,?,?,?,?,?,?) RETURNING id", *item)
-        elif (number := old.id) and old[3:6] != item[3:6]:
-            sql = "UPDATE items SET label = ?, content = ?, stamp = ? WHERE id = ?"
-            self.run(sql, *item[3:6], number)
-        self.run("INSERT OR IGNORE INTO listings VALUES (?, ?)", number, source)
-
-    def sources_of(self, item: Item) -> set[str]:
-        return {name for (name,) in self.run("SELECT source FROM listings WHERE item = ?", item.id)}
+            self.run("INSERT INTO listings VALUES (?, ?, ?)", number, source, item.label)
+            return
+        labels = self.labels_by_source(old)
+        if labels.get(source) != item.label:
+            self.run("REPLACE INTO listings VALUES (?, ?, ?)", old.id, source, item.label)
+        labels.pop(source, None)
+        self._update(old, item._replace(label=item.label or _label_left(old, labels)))
 
     def unlist(self, item: Item, source: str) -> bool:
         """Note that the source no longer lists it, and delete it if no other does."""
         self.run("DELETE FROM listings WHERE item = ? AND source = ?", item.id, source)
-        return not self.sources_of(item) and self.delete(item)
+        if labels := self.labels_by_source(item):
+            self._update(item, item._replace(label=_label_left(item, labels)))
+        return not labels and self.delete(item)
+
+    def labels_by_source(self, item: Item) -> dict[str, str]:
+        return dict(self.run("SELECT source, label FROM listings WHERE item = ?", item.id))
+
+    def _update(self, old: Item, new: Item) -> None:
+        if old[3:6] != new[3:6]:
+            sql = "UPDATE items SET label = ?, content = ?, stamp = ? WHERE id = ?"
+            self.run(sql, *new[3:6], old.id)
 
     def delete(self, item: Item) -> bool:
         return bool(self.run("DELETE FROM items WHERE id = ? RETURNING id", item.id))
@@ -156,16 +167,12 @@ class Store:
     # Sources
 
     def sources(self) -> dict[str, Source]:
-        rows = self.run("SELECT * FROM sources")
-        sources = [
-            Source(
-                self.located(path),
-                root and self.located(root),
-                said if said is None else bool(said),
-            )
-            for path, root, said in rows
-        ]
-        return {source.path: source for source in sources}
+        sources = {}
+        for old, root, said in self.run("SELECT * FROM sources"):
+            if (path := self._located_source(old)) != old:
+                root = root and os.path.normpath(Path(path, os.path.relpath(root, old)))
+            sources[path] = Source(path, root, said if said is None else bool(said))
+        return sources
 
     def set_source(self, source: Source) -> None:
         if not self.run("SELECT 1 FROM sources WHERE (path, root, has_labels) IS (?,?,?)", *source):
@@ -226,18 +233,27 @@ class Store:
         is_there = moved.exists() and (not stamp or moved.stat().st_size == size_in(stamp))
         return str(moved) if is_there else path
 
+    def _located_source(self, path: str) -> str:
+        """Another project's table of the same name is told by its images, which have not moved."""
+        moved = self.located(path)
+        if moved == path or not Path(path).exists():
+            return moved
+        items = self.listed_by(path)
+        return moved if any(self.located(i.path, i.stamp) != i.path for i in items) else path
+
     def follow_move(self) -> None:
         """Store each path as `located` gives it."""
         if self._move is None:
             return
-
-        def located(*values: bytes | None) -> bytes | None:
-            return values[0] and _encoded(self.located(*map(_decoded, values)))
-
-        self.connection.create_function("located", -1, located)
-        self.run("UPDATE OR IGNORE items SET path = located(path, stamp)")
-        self.run("UPDATE OR REPLACE sources SET path = located(path), root = located(root)")
-        self.run("UPDATE OR REPLACE listings SET source = located(source)")
+        sources = self.sources()
+        for (old,) in self.run("DELETE FROM sources RETURNING path"):
+            sql = "UPDATE OR REPLACE listings SET source = ? WHERE source = ?"
+            self.run(sql, self._located_source(old), old)
+        for source in sources.values():
+            self.set_source(source)
+        for number, old, stamp in self.run("SELECT id, path, stamp FROM items"):
+            sql = "UPDATE OR IGNORE items SET path = ? WHERE id = ?"
+            self.run(sql, self.located(old, stamp), number)
         self.set_fact("home", str(self._move[1]))
         self._move = None
 
@@ -258,6 +274,13 @@ class Labels:
 
     def __bool__(self) -> bool:
         return bool(self.store.run("SELECT 1 FROM items WHERE label > ? LIMIT 1", ""))
+
+
+def _label_left(item: Item, labels: dict[str, str]) -> str:
+    """Its own, if one of these sources gives it that, or else any that they give."""
+    return (
+        item.label if item.label and item.label in labels.values() else max(["", *labels.values()])
+    )
 
 
 def _encoded(value: Any) -> Any:

@@ -3,13 +3,13 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from PIL import Image
 from scipy.ndimage import gaussian_filter, label
-from torch import Tensor
 
 from pdml.explain.explanation import Explanation, Photograph
 from pdml.explain.places import SIDE, Point
@@ -35,10 +35,13 @@ def places_figure(why: Explanation, names: Sequence[str], roles: Sequence[str]) 
         x += step
     key = "The numbered places do most to make the images alike."
     sheet.text(MARGIN, y + 0.25, key, 9.5, va="center")
-    differences = why.maps - why.likeness.relu()  # or a shared part that one stresses would count
-    if why.distance >= SAME and _outline_differences(sheet, [a, b], differences):
+    if why.distance >= SAME and _outline_differences(sheet, [a, b], why):
         sheet.axes.plot([8.3, 8.7], [y + 0.25] * 2, color=RED, lw=2, ls=(0, (2, 1)))
         sheet.text(8.8, y + 0.25, "Where they differ most", 9.5, va="center")
+    else:
+        sheet.text(
+            _WIDTH - MARGIN, y + 0.25, "No place differs clearly.", 9.5, va="center", ha="right"
+        )
     return sheet.figure
 
 
@@ -48,12 +51,16 @@ def clues_figure(why: Explanation, names: Sequence[str], roles: Sequence[str]) -
     query, first, second = (role if len(role) == 1 else f"the {role.lower()}" for role in roles)
     nearer, farther = (first, second)[:: 1 if why.distance <= why.rival.distance else -1]
     title = f"Why {query} is nearer to {nearer} than to {farther}"
+    if abs(why.distance - why.rival.distance) < SAME:
+        title = f"Why {query} is about as near to {first} as to {second}"
     text = f"{why.summary.replace('The distance', f'The distance to {first}', 1)} "
     text += f"The distance to {second} is {why.rival.distance:.2f}."
     photographs = [*why.photographs[::-1], why.rival.photographs[1]]
     roles, names = ([each[1], each[0], each[2]] for each in (roles, names))
     sheet, (b, a, c), y = _sheet(title, text, photographs, roles, names, room=2.3)
-    key = f"The places of {query} that decide, with their shares and their counterparts."
+    key = (
+        f"The places of {query} that count most, each between the most similar ones in the others."
+    )
     sheet.text(MARGIN, y + 0.25, key, 9.5, va="center")
     for number, clue in enumerate(why.clues, 1):
         places = [(b, clue.b), (a, clue.a), (c, clue.c)]
@@ -158,12 +165,17 @@ def _badge(sheet: Sheet, x: float, y: float, number: int, color: str) -> None:
     sheet.text(x, y, str(number), 9, "white", bbox=disc, **look)
 
 
-def _outline_differences(sheet: Sheet, frames: list[_Frame], maps: Tensor) -> bool:
-    """Ring the peak of each map, unless it is faint beside the other. False if neither has one."""
-    smooth = gaussian_filter(maps.numpy(), maps.shape[1] / 30, axes=(1, 2))
-    for frame, values in zip(frames, smooth, strict=True):
-        if values.max() <= max(0, smooth.max() / 3):
-            continue
+def _outline_differences(sheet: Sheet, frames: list[_Frame], why: Explanation) -> bool:
+    """Ring each image's strongest difference, if it is a clear one. False if neither has one.
+
+    A shared part that one image merely shows more strongly also adds distance, and is passed over.
+    """
+    maps, likeness = gaussian_filter(
+        np.stack([why.maps, why.likeness]), why.maps.shape[1] / 30, axes=(2, 3)
+    )
+    differences = np.minimum(maps, 2 * maps - likeness / 2)
+    is_clear = differences.max((1, 2)) > max(0, maps.max() / 3)
+    for frame, values in compress(zip(frames, differences, strict=True), is_clear):
         level = _OUTLINE * values.max()
         regions = label(values > level)[0]
         peak = np.where(np.isin(regions, [0, regions.flat[values.argmax()]]), values, 0)
@@ -171,4 +183,4 @@ def _outline_differences(sheet: Sheet, frames: list[_Frame], maps: Tensor) -> bo
         grid = (*(frame.corner + steps * frame.size).T, np.pad(peak, 1), [level])
         sheet.axes.contour(*grid, colors="white", linewidths=3.6, zorder=2.5)
         sheet.axes.contour(*grid, colors=RED, linewidths=2, linestyles=[(0, (2, 1))], zorder=2.6)
-    return bool(smooth.max() > 0)
+    return bool(is_clear.any())

@@ -60,26 +60,18 @@ def list_images(
     if source.is_file() and (_is_table(source) or not is_image(source)):
         table = list_csv(source, labelled=False)
         return table.assign(label=table.get("label", "") if has_labels is not False else ""), None
+    folder = source if source.is_dir() else source.parent
     files = list(find_files(source)) if source.is_dir() else [source]
     images = list(filter(is_image, files))
     if not images:
         raise PdmlError(f"{source} holds no images")
-    table = pd.DataFrame({"path": list(map(str, images)), "label": ""}, dtype=object)
+    table = pd.DataFrame({"path": list(map(str, images)), "label": ""})
     if has_labels is False:
         return table, source
-    try:
-        if (listed := _list_by_tables(files, images, is_archive=False)) is not None:
-            return listed, None
-        if root is None:
-            root = label_root(
-                images, source if source.is_dir() else source.parent, known, has_labels
-            )
-            return table.assign(label=folder_labels(images, root)), root
-        root = Path(os.path.commonpath([root, common_folder(images)]))
-        siblings = [entry.name for entry in os.scandir(root) if entry.is_dir()]
-        return table.assign(label=folder_labels(images, root, siblings)), root
-    except PdmlError as error:
-        raise PdmlError(f"{error} To index without labels, pass --no-labels.") from None
+    if (listed := _list_by_tables(files, images, is_archive=False)) is not None:
+        return listed[listed["path"].map(os.path.lexists)], None
+    root = root or label_root(images, folder, known, has_labels)
+    return table.assign(label=folder_labels(images, root)), root
 
 
 def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from pathlib import Path
 
 import pandas as pd
@@ -34,15 +34,11 @@ def list_folders(paths: list[Path]) -> pd.DataFrame:
     return listing
 
 
-def folder_labels(paths: list[Path], root: Path, siblings: Iterable[str] = ()) -> list[str]:
-    """Each image's folder, as a path from `root` without any split's folder. It may be "".
-
-    Args:
-        siblings: the names of `root`'s folders, if the paths lie in only some of them.
-    """
+def folder_labels(paths: list[Path], root: Path) -> list[str]:
+    """Each image's folder, as a path from `root` without any split's folder. It may be ""."""
     folders = [tuple(map(tidy, path.parts[len(root.parts) : -1])) for path in paths]
     tops = {parts[0] for parts in folders if parts}
-    if _are_splits({*tops, *siblings}):
+    if _are_splits(tops):
         for name in sorted(name for name in tops if not role_of(name)):
             _split_of(root / name)
         folders = _below_splits(folders)

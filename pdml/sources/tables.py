@@ -38,6 +38,8 @@ def list_csv(path: Path, labelled: bool = True, is_whole: bool = True) -> pd.Dat
         table = _read_cells(path)
         table["path"] = _paths(table["path"], path.parent)
         table = _with_boxes(table)
+        if "label" in table:
+            table["label"] = table["label"].str.normalize("NFC")
         if labelled:
             table = _with_flags(_with_split(_with_labels(table), is_whole))
         else:
@@ -181,7 +183,7 @@ def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
     if "label" not in table:
         raise PdmlError("there is no `label` column. Give that name to the column of classes.")
     _require(table["label"] != "", table["label"], "Give the image's class, or remove the row.")
-    return table.assign(label=table["label"].str.normalize("NFC"))
+    return table
 
 
 def _with_split(table: pd.DataFrame, is_whole: bool) -> pd.DataFrame:

@@ -118,21 +118,32 @@ def test_the_map_is_the_distances_gradient_in_each_positions_strength(pooling, s
     torch.testing.assert_close(scale * corners, strength.grad, rtol=1e-3, atol=1e-6)
 
 
-def test_a_token_levels_map_is_the_gradient_in_each_patchs_strength():
-    """A patch acts through the block's attention, and through the mean of the patches."""
+def test_a_token_levels_map_is_what_each_patch_sends_through_fixed_attention():
+    """A patch acts through its value in the block's attention, and through the patches' mean."""
     network = random_network(1, "token_avg", "test_vit")
     network.projections[0].centre.zero_()
     pair, strength = pair_of(network, b=torch.zeros(3, 64, 64)), torch.ones(16, requires_grad=True)
-    corners, net = pair.difference_map(0)[::63, ::63], network.backbone.net
-    for module in (net.blocks[-1].norm1, net.norm):
-        module.register_forward_hook(
-            lambda _, __, out: out * torch.cat([torch.ones(1), strength])[:, None]
-        )
-    a, b = pair.views
-    pair.metric.distance(network(a.pixels[None]), b.embedding).backward()
-    torch.testing.assert_close(
-        2 * corners, strength.grad.view(4, 4)[::3, ::3], rtol=1e-3, atol=1e-6
+    corners, net, inputs = pair.difference_map(0)[::63, ::63], network.backbone.net, []
+    block, (a, b) = net.blocks[-1], pair.views
+    with block.register_forward_pre_hook(lambda _, given: inputs.append(given[0][0])):
+        network(a.pixels[None])
+
+    def norm(module, x):
+        centred = x - x.mean(1, keepdim=True)
+        scale = (centred.square().mean(1, keepdim=True) + module.eps).rsqrt().detach()
+        return centred * scale * module.weight + module.bias
+
+    scaled, heads = torch.cat([torch.ones(1), strength])[:, None], (3, block.attn.num_heads, -1)
+    q, k, v = (
+        block.attn.qkv(block.norm1(inputs[0]) * scaled).unflatten(1, heads).permute(1, 2, 0, 3)
     )
+    attended = (q @ k.mT * block.attn.scale).softmax(2).detach() @ v
+    x = inputs[0] + block.ls1(block.attn.proj(attended.transpose(0, 1).flatten(1)))
+    tokens = norm(net.norm, x + block.ls2(block.mlp(norm(block.norm2, x)))) * scaled
+    raw = network.projections[0](torch.cat([tokens[0], tokens[1:].mean(0)]))
+    (raw / raw.norm() - b.embedding.vectors[0]).square().sum().backward()
+    expected = strength.grad.view(4, 4)[::3, ::3]
+    torch.testing.assert_close(2 * corners, expected, rtol=1e-3, atol=1e-6)
 
 
 def test_the_least_reliable_node_is_traced_along_its_strongest_edges():

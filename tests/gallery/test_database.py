@@ -18,6 +18,7 @@ from pdml.gallery.database import reading
 from pdml.gallery.index import index
 from pdml.gallery.listing import Listing
 from pdml.gallery.remove import remove
+from pdml.gallery.store import Store
 from tests.support import ROOT, labels_in
 
 KILLED = """
@@ -119,3 +120,11 @@ def test_damage_and_unknown_versions_are_refused(folder, sql, message):
     file.write_bytes(file.read_bytes()[: None if sql else 9000])
     with pytest.raises(PdmlError, match=message):
         pdml.load_gallery(folder)
+
+
+def test_a_first_run_that_was_interrupted_can_be_run_again(photos, model, run, tmp_path):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Store, "add_vectors", lambda *_: 1 / 0)
+        index(photos, tmp_path / "gallery", model)
+    run("index", photos, "--out", tmp_path / "gallery")
+    assert len(labels_in(tmp_path / "gallery")) == 12

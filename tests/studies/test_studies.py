@@ -18,7 +18,9 @@ def test_validation_chooses_and_an_edited_preset_finds_no_old_run(tmp_path, monk
         scores = setting.scores("toy", table)
         assert [run.scored_on for run in table.missing.values()] == expected
         for run in table.missing.values():
-            table.append(run, {"map@r": 1 - abs(run.changes["loss.omega"] - 2), "recall@1": run.seed})
+            table.append(
+                run, {"map@r": 1 - abs(run.changes["loss.omega"] - 2), "recall@1": run.seed}
+            )
     assert scores[["map@r", "recall@1"]].to_numpy().tolist() == [[1, 0], [1, 1]]
     edited = runs.preset_values("photos") | {"train.epochs": 77}
     monkeypatch.setattr(runs, "_values", lambda _: edited)

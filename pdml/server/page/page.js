@@ -59,9 +59,10 @@ function search(file) {
 }
 
 function showAnswer(answer) {
-  const isUnsure = answer.labels.length > 0 && answer.label === null;
   const nearest = answer.matches[0];
-  $("caption").textContent = answer.labels.length ? "The answer" : "The nearest image";
+  const isUnsure = answer.label === null && answer.confidence !== null
+    && (nearest.label !== null || answer.confidence < 0.5);
+  $("caption").textContent = answer.label || isUnsure ? "The answer" : "The nearest image";
   $("verdict").textContent = isUnsure ? "No match" : answer.label ?? nearest.label ?? fileName(nearest);
   $("verdict").className = isUnsure ? "unsure" : "";
   const rows = answer.labels.map(({ label, probability }) => bar(label, probability));
