@@ -6,7 +6,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import confidence, data, gallery, kappa, peer, search, training
+from benchmarks import confidence, data, gallery, interfaces, kappa, peer, search, training
 from pdml.core.files import read_json
 
 if __name__ == "__main__":
@@ -21,6 +21,7 @@ if __name__ == "__main__":
         options.images = Path(read_json(root))
     searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
     searches += [gallery.gallery, gallery.served, gallery.reindex]
+    searches += [interfaces.commands, interfaces.embedding]
     benchmarks = {
         "loss": training.loss,
         "avsl_memory": partial(training.all_proxies, "none"),
@@ -28,6 +29,7 @@ if __name__ == "__main__":
         "step": training.step,
         "kappa": partial(kappa.kappa, options.model),
         "confidence": partial(confidence.confidence, options.model),
+        "pipeline": partial(interfaces.pipeline, options.images),
         "peer": partial(peer.peer, options.images),
         **{run.__name__: partial(run, options.model, options.images) for run in searches},
         **{run.__name__: run for run in [data.metrics, data.split]},

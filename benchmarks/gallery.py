@@ -87,8 +87,12 @@ def served(model_folder: Path, images: Path) -> str:
                 (seconds(post), other.submit(_bare_embedding, model_folder, uploads).result())
                 for _ in range(6)
             ]
+        files = {"a": uploads[0], "b": uploads[1]}
+        [why] = median_seconds(lambda: client.post("/explain?figure=true", files=files), repeats=5)
     own, bare = np.median(rounds[1:], axis=0) / len(uploads) * 1e3
-    return f"{own:.0f} ms against {bare:.0f} ms, {own / bare:.2f} times"
+    return (
+        f"{own:.0f} ms against {bare:.0f} ms, {own / bare:.2f} times; /explain {why * 1e3:.0f} ms"
+    )
 
 
 def reindex(model_folder: Path, images: Path) -> str:

@@ -16,26 +16,25 @@ from pdml.serving.model import Model
 from pdml.sources.walk import find_images
 
 K = 10
-SAMPLE = 128  # queries on which scoring every pair is timed
+SAMPLE = 16  # queries on which scoring every pair is timed
 
 
 def all_pairs(model: Path, images: Path) -> str:
-    """5,924 images against themselves, beside scoring every pair in blocks."""
-    metric, items = _setting(model, images, 5924)
-    own = seconds(lambda: search(metric, items, items, K))
-    [peer] = median_seconds(lambda: _every_pair(metric, items), repeats=2)
-    peer *= len(items) / SAMPLE
-    torch.testing.assert_close(
-        search(metric, items[:SAMPLE], items, K)[0], _every_pair(metric, items)
+    """2,000 queries against 60,000 items, beside scoring every pair in blocks."""
+    metric, items = _setting(model, images, 60_000)
+    own, peer = median_seconds(
+        lambda: search(metric, items[:2000], items, K),
+        lambda: _every_pair(metric, items),
+        repeats=1,
     )
-    low, high = (metric.reliability(spreads**2) for spreads in items.spread_range)
-    width = (high - low).abs().mean()
-    times = f"{own:.1f} s against {peer:.0f} s, {peer / own:.0f} times faster"
-    return f"{times}; p's mean range {width:.3f}"
+    peer *= 2000 / SAMPLE
+    found = search(metric, items[:SAMPLE], items, K).distances
+    torch.testing.assert_close(found, _every_pair(metric, items))
+    return f"{own:.1f} s against {peer:.0f} s, {peer / own:.0f} times faster"
 
 
 def no_pruning(model: Path, images: Path) -> str:
-    """The same, with reliabilities so steep that every bound is 0."""
+    """5,924 items, with reliabilities so steep that every bound is 0."""
     metric, items = _setting(model, images, 5924)
     items.spreads[0], items.spreads[1] = 0, 1
     steep = torch.full_like(metric.slope, 1e4)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from pdml.console import plain_errors
+from pdml.console import plain_errors, spare_the_collector
 from pdml.core.errors import PdmlError, require_extra
 
 app = typer.Typer(
@@ -33,6 +33,7 @@ Device = Annotated[str, Option(help="auto (CUDA, else MPS, else the CPU), cpu, c
 
 
 def main() -> None:
+    spare_the_collector()
     with plain_errors():
         app()
 
@@ -44,8 +45,16 @@ def _require(*paths: Path) -> None:
             raise PdmlError(f"{path} does not exist")
 
 
+def _require_model(folder: Path) -> None:
+    if str(folder) != "pretrained" and not (folder / "model.json").is_file():
+        raise PdmlError(
+            f"there is no model in {folder}: `dvc repro` writes one to {MODEL}, and "
+            "--model pretrained needs no training"
+        )
+
+
 def _require_gallery(folder: Path) -> None:
-    if not folder.is_dir():
+    if not (folder / "model").is_dir():
         raise PdmlError(f"there is no gallery in {folder}: make one with `pdml index`")
 
 
@@ -147,11 +156,8 @@ def index(
     _require(images)
     if approximate:
         require_extra("faiss", "approximate", "--approximate")
-    model = model or next(filter(Path.exists, [out / "model", MODEL]), None)
-    if model is None:
-        raise PdmlError(
-            f"there is no model in {MODEL}: train one with `dvc repro`, or give --model pretrained"
-        )
+    model = model or (out / "model" if (out / "model/model.json").exists() else MODEL)
+    _require_model(model)
     from pdml.gallery.index import index, update_approximate
     from pdml.serving.model import load
 
@@ -185,6 +191,8 @@ def search(
 ) -> None:
     """Give each image a label or "no match", with the probabilities and its nearest matches."""
     _require_gallery(gallery)
+    if not (as_json or csv or any(map(Path.exists, images))):  # else each gets its row
+        _require(*images)
     from pdml.evaluation.spreadsheet import write_spreadsheet
     from pdml.gallery.gallery import load_gallery
     from pdml.serving import display
@@ -274,6 +282,7 @@ def explain(
     """Show which places make two images alike, and where they differ."""
     paths = [a, b, rather_than] if rather_than else [a, b]
     _require(*paths)
+    _require_model(model)
     from pdml.serving.display import draw_explanation, explanation_text, refuse_to_overwrite
     from pdml.serving.model import load
 
@@ -310,6 +319,10 @@ def export(
     """Export the embedding to ONNX, or a gallery's vectors and rows to Parquet."""
     if (gallery is None) == (out.suffix.lower() == ".parquet"):
         raise PdmlError("a --gallery goes to a .parquet file, and a model to an .onnx file")
+    if gallery:
+        _require_gallery(gallery)
+    else:
+        _require_model(model)
     from pdml.gallery.gallery import load_gallery
     from pdml.gallery.parquet import export_parquet
     from pdml.serving.export import export_onnx

@@ -1,5 +1,7 @@
 """How the commands and the stages speak to the user."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -7,6 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pdml.core.errors import PdmlError
+
+
+def spare_the_collector() -> None:
+    """Keep Python from searching torch's modules for garbage as it starts and as it ends."""
+    gc.set_threshold(700, 10, 500)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

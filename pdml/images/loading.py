@@ -47,9 +47,10 @@ class Pixels:
             return np.stack(list(pool.map(self._square, self.sources, self.boxes, seeds)))
 
     def _square(self, source: Source, box: Box | None, seed: int) -> np.ndarray:
-        image = read_image(source, box)
         if self.augmentation is not None:
-            return self.augmentation(image, self.preprocessing, np.random.default_rng(seed))
+            rng = np.random.default_rng(seed)
+            return self.augmentation(read_image(source, box), self.preprocessing, rng)
+        image = read_image(source, box, self.preprocessing.enough)
         try:
             return self.preprocessing(image)
         except PdmlError as error:

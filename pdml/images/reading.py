@@ -21,6 +21,7 @@ Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of the upright image."""
 
 MAX_PIXELS = 150_000_000
+_LARGE = 4_000_000
 READERS = min(8, os.cpu_count() or 1)
 """The most threads that read images at once. Each may hold a whole decoded photograph."""
 BOX_OVERHANG = 0.05
@@ -43,19 +44,23 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)
 
 
-def read_image(source: Source, box: Box | None = None) -> Image.Image:
-    """An image as a viewer shows it: upright, in sRGB, on white, and cut to `box` if given."""
-    image = read_with_exif(source)[0]
+def read_image(source: Source, box: Box | None = None, side: int | None = None) -> Image.Image:
+    """An image as a viewer shows it: upright, in sRGB, on white, and cut to `box` if given.
+
+    With a `side`, a whole JPEG of over 4 megapixels is decoded at as little as an eighth, which is
+    far faster, if both of its sides then keep that many pixels.
+    """
+    image = read_with_exif(source, side if box is None else None)[0]
     try:
         return image if box is None else image.crop(fit_box(box, image.size))
     except PdmlError as error:
         raise PdmlError(f"{name_of(source)}: {error}") from None
 
 
-def read_with_exif(source: Source) -> tuple[Image.Image, dict[int, Any]]:
+def read_with_exif(source: Source, side: int | None = None) -> tuple[Image.Image, dict[int, Any]]:
     """The whole image as `read_image` gives it, and its EXIF tags."""
     try:
-        image = _load(source)
+        image = _load(source, side)
         tags = _exif(image)
         turn = _UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1))
         upright = to_srgb(image.copy() if turn is None else image.transpose(turn))
@@ -94,7 +99,7 @@ def fit_box(box: Box, size: tuple[int, int]) -> Box:
     return inside
 
 
-def _load(source: Any) -> Image.Image:
+def _load(source: Any, side: int | None) -> Image.Image:
     if isinstance(source, Image.Image):
         # Given a file's name, Pillow maps it into memory, which scrambles a turned TIFF.
         is_unread_tiff = source.format == "TIFF" and getattr(source, "tile", None)
@@ -103,13 +108,13 @@ def _load(source: Any) -> Image.Image:
         return _decoded(source)
     if isinstance(source, str | os.PathLike):
         with Path(source).open("rb") as file:
-            return _from_file(file, Path(source).suffix.lower())
+            return _from_file(file, side, Path(source).suffix.lower())
     if isinstance(source, bytes | bytearray | memoryview):
-        return _from_file(io.BytesIO(source))
+        return _from_file(io.BytesIO(source), side)
     if isinstance(source, io.TextIOBase):
         raise PdmlError('its file was opened as text. Open it with the mode "rb".')
     if hasattr(source, "read"):
-        return _from_file(source)
+        return _from_file(source, side)
     if hasattr(source, "__array__"):
         return from_array(source.numpy(force=True) if hasattr(source, "detach") else source)
     raise PdmlError(
@@ -117,10 +122,13 @@ def _load(source: Any) -> Image.Image:
     )
 
 
-def _from_file(file: BinaryIO, suffix: str = "") -> Image.Image:
+def _from_file(file: BinaryIO, side: int | None, suffix: str = "") -> Image.Image:
     image = Image.open(file)
     if image.format == "TIFF" and suffix in CAMERA_RAW:  # of which Pillow reads the thumbnail
         raise UnidentifiedImageError
+    is_large = _LARGE < image.width * image.height <= MAX_PIXELS
+    if side and is_large and image.format in ("JPEG", "MPO"):
+        image.draft(None, (side, side))
     tiles = list(image.tile)
     return with_low_bytes(_decoded(image), tiles, file)
 

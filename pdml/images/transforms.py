@@ -29,6 +29,11 @@ class Preprocessing:
         image = functional.resize(image, sides, InterpolationMode(self.interpolation))
         return np.asarray(functional.center_crop(image, [self.size, self.size]))
 
+    @property
+    def enough(self) -> int:
+        """The shorter side beyond which more pixels hardly change an embedding."""
+        return round(2 * self.size / (self.crop or 1))
+
     def require_fit(self, width: float, height: float, name: str = "") -> None:
         if self.crop and max(width, height) > MAX_ASPECT * min(width, height):
             raise PdmlError(

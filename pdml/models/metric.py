@@ -1,6 +1,7 @@
 """AVSL's rectified distance (Zhang et al., 2022). With one level it is the squared Euclidean."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,11 @@ class Metric:
     def euclidean(cls, device: torch.device | str = "cpu") -> "Metric":
         """The metric of one level of any size."""
         return cls(*(torch.empty(0, 1, device=device) for _ in range(3)))
+
+    @cached_property
+    def is_top_alone(self) -> bool:
+        """Whether every top node has p = 1, so that the distance is the top level's own."""
+        return bool((self.offset[-1:] > _CERTAIN / 2).all())
 
     def reliability(self, products: Tensor) -> Tensor:
         """p = sigmoid(10 (α s s′ + β)), from the products of spreads s s′ (..., L − 1, M)."""
@@ -68,13 +74,11 @@ class Metric:
     def search_vectors(self, items: Embeddings) -> Tensor:
         """√λ ê for flat CAMs, on the CPU: vectors (n, D) whose squared distance is close to d̂.
 
-        Levels without a say are left out, so the top level alone gives its own unit vectors.
+        Where the top level stands alone they are its own unit vectors, and give d̂ exactly.
         """
-        if not len(self.mixing):
+        if self.is_top_alone:
             return items.vectors.contiguous()
-        weights = self.weights(self.offset.sigmoid()).cpu()
-        has_say = weights.any(1)
-        return (items.levels[:, has_say] * weights[has_say].sqrt()).flatten(1)
+        return (items.levels * self.weights(self.offset.sigmoid()).sqrt().cpu()).flatten(1)
 
 
 class Graph(nn.Module):

@@ -72,7 +72,7 @@ def search_blocks(
         bounds = lower_bounds(metric, block, gallery)
         if groups is not None:
             bounds.masked_fill_(groups[0][rows, None].to(device) == groups[1].to(device), torch.inf)
-        if len(metric.mixing):
+        if not metric.is_top_alone:
             bounds = _refine(metric, block, gallery, bounds, k)
         distances, indices = bounds.topk(k, largest=False)
         yield rows, Neighbours(distances.clamp_min(0).cpu(), indices.cpu())
@@ -81,24 +81,25 @@ def search_blocks(
 @torch.no_grad()
 @full_precision()
 def lower_bounds(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
-    """Σ λ_lo δ ≤ d̂ for every pair, (n, m). With one level it is the distance itself.
+    """Σ λ_lo δ ≤ d̂ for every pair, (n, m). With the top level alone it is the distance itself.
 
     p is monotone in s s′, so a query's own spreads and the range of the gallery's bound it.
     """
-    weights = torch.ones_like(queries.levels)
-    if len(metric.mixing):
+    if metric.is_top_alone:
+        weights, own, others = torch.ones_like(queries.vectors), queries.vectors, gallery.vectors
+    else:
         ends = [metric.reliability(queries.spreads * spreads) for spreads in gallery.spread_range]
-        weights = metric.weights(torch.minimum(*ends), 1 - torch.maximum(*ends))
-    first = int(weights.any(2).any(0).byte().argmax())  # the levels below it have no say
-    weights, own, others = (
-        each[:, first:].flatten(1) for each in (weights, queries.levels, gallery.levels)
-    )
+        weights = metric.weights(torch.minimum(*ends), 1 - torch.maximum(*ends)).flatten(1)
+        own, others = queries.levels.flatten(1), gallery.levels.flatten(1)
     weighted, bounds = weights * own, own.new_empty(len(queries), len(gallery))
     lengths = (weighted * own).sum(1, keepdim=True)
     step = max(1, _chunk(gallery) * gallery.levels.shape[2] // others.shape[1])
     for part, out in zip(others.split(step), bounds.split(step, dim=1), strict=True):
         block = torch.addmm(lengths, weighted, part.T, alpha=-2)
-        out.copy_(block.addmm_(weights, (part * part).T))
+        if metric.is_top_alone:
+            torch.add(block, torch.linalg.vector_norm(part, dim=1).square(), out=out)
+        else:
+            out.copy_(block.addmm_(weights, (part * part).T))
     return bounds
 
 

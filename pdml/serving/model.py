@@ -129,7 +129,8 @@ class Model:
             rather_than: a third image. `.clues` then says what in `a` favours `b` over it.
             nodes: also find the `.nodes` that AVSL's paper shows.
         """
-        images = [read_image(each) for each in (a, b, rather_than) if each is not None]
+        side = self.network.preprocessing.enough  # as `embed` reads them, for the same distance
+        images = [read_image(each, side=side) for each in (a, b, rather_than) if each is not None]
         reference = Reference.stored_in(self.description)
         return explain(self.network, self.metric, reference, images, nodes)
 

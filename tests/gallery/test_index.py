@@ -136,7 +136,7 @@ def test_a_gallery_can_move(photos, folder, model, tmp_path, with_photographs):
     assert labels_in(folder) == expected
 
 
-def test_remove_takes_files_and_folders_or_nothing(photos, folder, run):
+def test_remove_takes_files_and_folders_or_nothing(photos, folder, birds, run):
     shutil.copytree(photos / "a", photos / "ab")
     (photos / "ab/000.jpg").rename(photos / "ab/caf\udce9.jpg")
     run("index", photos, "--out", folder)
@@ -146,7 +146,7 @@ def test_remove_takes_files_and_folders_or_nothing(photos, folder, run):
     assert sorted(labels_in(folder).values()) == ["ab"] * 6 + ["b"] * 5
     assert str(photos / "ab/caf\udce9.jpg") in labels_in(folder)
     run("remove", photos, "--gallery", folder)
-    run("search", photos, "--gallery", folder, fails="holds no images")
+    run("search", birds["path"][0], "--gallery", folder, fails="holds no images")
 
 
 def test_bad_input_leaves_the_gallery_as_it_was(photos, folder, model, birds, tmp_path):

@@ -23,6 +23,7 @@ LAYERS = [
 ]
 LAYERS += ["losses", "retrieval", "training", "params", "confidence", "evaluation", "explain"]
 LAYERS += ["report", "serving", "gallery", "server", "project", "cli"]
+_PLUMBING = {Path("stages/harness.py"), Path("stages/__init__.py")}
 
 
 def imports(path):
@@ -42,7 +43,7 @@ def packages(path):
     """The packages of pdml that a stage imports. The harness only checks, and computes nothing."""
     found, waiting = set(), [path]
     while waiting:
-        if (current := waiting.pop()) not in found | {Path("stages/harness.py")}:
+        if (current := waiting.pop()) not in found | _PLUMBING:
             found.add(current)
             waiting += imports(current)
     return {Path(each.parts[1]).stem for each in found if each.parts[0] == "pdml"}
@@ -70,9 +71,20 @@ def test_imports_point_only_at_earlier_layers():
     assert [(a, b) for a in sources for b in imports(a) if layer(b) > layer(a)] == []
 
 
-def test_help_does_not_import_torch():
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--help", "explain"),
+        ("index nowhere --out gallery", "nowhere does not exist"),
+        ("index docs --out gallery --model nowhere", "no model in nowhere"),
+        ("search README.md --gallery docs", "no gallery in docs"),
+        ("explain README.md nowhere.jpg", "nowhere.jpg does not exist"),
+        ("serve --gallery nowhere", "no gallery in nowhere"),
+    ],
+)
+def test_help_and_wrong_paths_do_not_wait_for_torch(words, message):
     code = "import pdml.cli; pdml.cli.main()"
-    command = [sys.executable, "-X", "importtime", "-c", code, "--help"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
-    assert "explain" in done.stdout
+    command = [sys.executable, "-X", "importtime", "-c", code, *words.split()]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert message in done.stdout + done.stderr
     assert "torch" not in done.stderr

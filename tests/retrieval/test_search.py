@@ -19,7 +19,10 @@ def test_search_returns_what_scoring_every_pair_returns(seed, monkeypatch):
         rng.choice([1, 5, 60, 300]),
         int(rng.choice([1, 7, 400])),
     )
-    metric = random_graph(int(levels), 8, alpha=rng.choice([0.1, 10, 500])).metric()
+    graph = random_graph(int(levels), 8, alpha=rng.choice([0.1, 10, 500]))
+    if levels > 1 and seed % 4 == 0:
+        graph.set_reliability(-1, 1)
+    metric = graph.metric()
     gallery = random_embeddings(count, levels, 8)[
         rng.integers(count, size=count)
     ]  # with duplicates

@@ -6,6 +6,7 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from pdml import PdmlError
+from pdml.images.reading import read_image
 from pdml.serving.export import export_onnx
 from tests.support import PHOTOS, ROOT, literal_posterior, random_embeddings, random_network
 
@@ -68,3 +69,15 @@ def test_onnx_gives_the_same_vectors_for_any_batch(tmp_path, options):
         np.testing.assert_allclose(vectors, network(images).vectors, atol=1e-4)
         np.testing.assert_allclose(joined, normalize(network(images).levels.flatten(1)), atol=1e-4)
         np.testing.assert_allclose(kappa, network(images).kappa, rtol=1e-4)
+
+
+def test_a_large_jpeg_is_decoded_small_and_embeds_almost_as_it_would_whole(model, birds, tmp_path):
+    exif, path = Image.Exif(), tmp_path / "large.jpg"
+    exif[274] = 6  # on its side
+    Image.open(birds["path"][0]).resize((2400, 1800)).save(path, exif=exif)
+    assert read_image(path, side=128).size == (225, 300)
+    assert read_image(path, (0, 0, 1000, 900), side=128).size == (1000, 900)
+    items = model.embed([path, read_image(path), birds["path"][1]])
+    to_whole, to_another = model.distance(items[0], items[1:])[0].tolist()
+    assert 0 < to_whole < to_another / 50
+    assert model.explain(path, birds["path"][1]).distance == pytest.approx(to_another, abs=1e-5)

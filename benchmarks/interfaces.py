@@ -1,0 +1,124 @@
+"""What users wait for: the commands, the calls from Python, and the pipeline's stages."""
+
+import io
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+from PIL import Image
+
+import pdml
+from benchmarks.measure import median_seconds, seconds
+from pdml.images.loading import Pixels, as_floats
+from pdml.images.reading import read_image
+from pdml.params import read_yaml
+from pdml.project.init import init
+from pdml.sources.custom import list_images
+from pdml.sources.walk import find_images
+
+_PDML = "import pdml.cli; pdml.cli.main()"
+_BARE = "import sys, timm, safetensors.torch; safetensors.torch.load_file(sys.argv[1])"
+_STAGE = """
+import runpy, sys, time, stages
+if sys.argv[1] == "embed":
+    from pdml.confidence import fitting
+    def timed(*given, fit=fitting.fit_on_validation, **options):
+        start, fitted = time.perf_counter(), fit(*given, **options)
+        open("fitting", "w").write(str(time.perf_counter() - start))
+        return fitted
+    fitting.fit_on_validation = timed
+runpy.run_module("stages." + sys.argv[1], run_name="__main__")
+"""
+
+
+def commands(model: Path, images: Path) -> str:
+    """Each command from a cold start, with a gallery of 250 images and 250 other queries."""
+    model, rows = model.resolve(), list_images(images.resolve())[0][["path", "label"]]
+    rows = rows.groupby("label").head(10)[:500]
+    with tempfile.TemporaryDirectory() as name:
+        for start, table in enumerate(["stock.csv", "queries.csv"]):
+            rows[start::2].to_csv(Path(name, table), index=False)
+        a, b = rows["path"][:2]
+
+        def run(*words: object, code: str = _PDML, check: bool = True) -> None:
+            _python(code, *words, cwd=name, check=check)
+
+        gallery = "--gallery", "gallery"
+        once = {
+            "index 250": ("index", "stock.csv", "--out", "gallery", "--model", model),
+            "index again": ("index", "stock.csv", "--out", "gallery"),
+            "search 250": ("search", "queries.csv", *gallery),
+            "evaluate 250": ("evaluate", "queries.csv", *gallery),
+            "calibrate 250": ("calibrate", "queries.csv", *gallery, "--precision", 0.9),
+            "explain": ("explain", a, b, "--model", model),
+            "export gallery": ("export", *gallery, "--out", "rows.parquet"),
+            "export model": ("export", "--model", model, "--out", "model.onnx"),
+            "remove": ("remove", a, *gallery),
+        }
+        times = {title: seconds(partial(run, *words)) for title, words in once.items()}
+        search, bare, wrong, usage = median_seconds(
+            lambda: run("search", b, *gallery),
+            lambda: run(model / "weights.safetensors", code=_BARE),
+            lambda: run("search", b, "--gallery", "nowhere", check=False),
+            lambda: run("--help"),
+            repeats=3,
+        )
+    return (
+        f"search {search:.1f} s against {bare:.1f} s for the imports and weights, "
+        f"{search / bare:.2f} times; a wrong path {wrong:.2f} s against {usage:.2f} s for --help; "
+        + "; ".join(f"{title} {time:.1f} s" for title, time in times.items())
+    )
+
+
+def embedding(folder: Path, images: Path) -> str:
+    """32 images, beside plain timm; enlarged with noise to 12 megapixels; and an explanation."""
+    model, paths = pdml.load(folder, "cpu"), find_images(images)[:32]
+    seen, rng = model.network.preprocessing, np.random.default_rng(0)
+    fixed = {"img_size": seen.size} if model.network.backbone.vit else {}
+    plain = timm.create_model(model.network.architecture.backbone, num_classes=0, **fixed).eval()
+    grain, large, small = rng.normal(0, 4, (3000, 4000, 1)).astype(np.float32), [], []
+    for path in paths:
+        pixels = np.asarray(read_image(path).resize((4000, 3000))) + grain
+        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        for files, each in [(large, image), (small, image.reduce(8))]:
+            each.save(file := io.BytesIO(), "JPEG", quality=90)
+            files.append(file.getvalue())
+    own, peer, of_large, two, why = median_seconds(
+        lambda: model.embed(small),
+        torch.no_grad()(lambda: plain(as_floats(Pixels(small, [None] * len(small), seen).read()))),
+        lambda: model.embed(large),
+        lambda: model.embed(small[:2]),
+        lambda: model.explain(*small[:2]),
+        repeats=3,
+    )
+    return (
+        f"{own / len(paths) * 1e3:.0f} ms an image, {peer / own:.2f} times as fast as timm in one "
+        f"batch; 12 megapixels take {of_large / own:.2f} times as long as 500 px; an explanation "
+        f"takes {why * 1e3:.0f} ms, {why / two:.1f} times embedding its images"
+    )
+
+
+def pipeline(data: Path) -> str:
+    """The stages of a new project with `photos`, and the fit of the confidence within `embed`."""
+    with tempfile.TemporaryDirectory() as name:
+        init(Path(name), data.resolve(), "photos")
+        stages = read_yaml(Path(name, "dvc.yaml"))["stages"]
+        times = pd.Series({s: seconds(partial(_python, _STAGE, s, cwd=name)) for s in stages})
+        fitting = float(Path(name, "fitting").read_text())
+        metrics = pd.read_json(Path(name, "reports/metrics.json"), typ="series")
+    share = (times[["evaluate", "attribute", "plot"]].sum() + fitting) / times.sum()
+    return (
+        f"{times.round().to_dict()} s, and the confidence {fitting:.0f} s; it and the last three "
+        f"stages are {share:.1%} of {times.sum():.0f} s; Recall@1 {metrics['recall@1']:.1%}"
+    )
+
+
+def _python(code: str, *words: object, cwd: str, check: bool = True) -> None:
+    command = [sys.executable, "-c", code, *map(str, words)]
+    subprocess.run(command, cwd=cwd, capture_output=True, check=check)
