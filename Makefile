@@ -8,7 +8,7 @@ run: install
 	.venv/bin/dvc repro
 
 test: install
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	.venv/bin/ruff check .

@@ -1,4 +1,4 @@
-# Every hyperparameter of the pipeline. `pdml preset` lists ready recipes.
+# The pipeline's settings. `pdml preset` lists ready recipes.
 seed: 0  # training only
 
 dataset:
@@ -12,7 +12,7 @@ dataset:
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
 toybirds:
-  species: 120
+  species: 100
   images: 10  # of each species
 
 model:
@@ -63,7 +63,7 @@ augment:
   patch_drop: 0.6  # the share of a ViT's patches that a training step leaves out
 
 train:
-  epochs: 3
+  epochs: 2
   min_steps: 0  # short epochs are lengthened to reach this many steps in all
   batch_size: 32  # over all processes together
   balanced_batches: false  # always on for margin and multi_similarity, which need pairs

@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import httpx
 import numpy as np
+import psutil
 import torch
 import uvicorn
 from torch.nn.functional import normalize
@@ -25,7 +26,7 @@ from torch.nn.functional import normalize
 import pdml
 from benchmarks.measure import median_seconds, peak_gb, seconds
 from benchmarks.search import real_embeddings
-from pdml.gallery.database import FILE, writing
+from pdml.gallery.database import writing
 from pdml.gallery.index import index, update_approximate
 from pdml.gallery.remove import remove
 from pdml.gallery.store import Item
@@ -141,14 +142,13 @@ def _alone(work: Callable, *arguments: object) -> object:
 
 
 def _exact(folder: Path, queries: Embeddings) -> str:
-    pdml.load(folder / "model", "cpu")
-    before, start = peak_gb(), time.perf_counter()
+    before, start = psutil.Process().memory_info().rss / 1e9, time.perf_counter()
     stored, loading = pdml.load_gallery(folder, "cpu"), time.perf_counter() - start
     [one] = median_seconds(lambda: stored.query(queries[0]), repeats=3)
-    size, peak = (folder / FILE).stat().st_size / 1e9, peak_gb() - before
+    size, peak = sum(path.stat().st_size for path in folder.rglob("*")) / 1e9, peak_gb() - before
     return (
         f"exact: loads in {loading:.1f} s, a query takes {one * 1e3:.0f} ms; {peak:.2f} GB above "
-        f"the imports and the model, {peak / size:.2f} times the store's {size:.2f} GB"
+        f"the imports, {peak / size:.2f} times the store's {size:.2f} GB"
     )
 
 

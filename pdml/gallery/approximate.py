@@ -18,7 +18,7 @@ from pdml.core.errors import PdmlError, require_extra
 from pdml.core.files import atomic
 from pdml.models.embeddings import Embeddings
 from pdml.models.metric import Metric
-from pdml.retrieval.search import Neighbours, search
+from pdml.retrieval.search import Neighbours, all_distances, search
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,9 @@ class Shortlists:
                 parts.append(search(self.metric, queries[number], self.items, k))
                 continue
             shortlist = torch.from_numpy(rows)
-            found = search(self.metric, queries[number], self.items.take(shortlist), k)
-            parts.append(Neighbours(found.distances, shortlist[found.indices]))
+            distances = all_distances(self.metric, queries[number], self.items.take(shortlist))
+            nearest = distances.cpu().topk(k, largest=False)
+            parts.append(Neighbours(nearest.values, shortlist[nearest.indices]))
         return Neighbours.concatenate(parts)
 
     def _catch_up(self) -> None:

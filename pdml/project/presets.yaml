@@ -67,7 +67,7 @@ quickstart:
     dataset.path: data/custom
     dataset.validation_share: 0.125
     check.floors: {recall@1: 0.85}
-    train.epochs: 3
+    train.epochs: 2
     train.min_steps: 0
 
 photos-large:

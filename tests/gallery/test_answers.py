@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import asdict, replace
 
@@ -11,7 +12,7 @@ import pdml
 from pdml.gallery.index import index
 from pdml.models.storage import save_network
 from pdml.toybirds import draw_toybirds
-from tests.support import literal_posterior
+from tests.support import ROOT, literal_posterior
 
 
 @pytest.fixture(scope="module")
@@ -180,3 +181,19 @@ def test_rows_from_a_vector_database_get_the_gallerys_own_answer(shop, gallery, 
     assert found.unknown == pytest.approx(expected.unknown, abs=rest + 0.02)
     with pytest.raises(pdml.PdmlError, match="another model"):
         pdml.rank(model, item, rows.assign(gallery=rows["gallery"].str.replace(model.identity, "")))
+
+
+def test_the_guides_commands_run(shop, model, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: print("served"))
+    shutil.copytree(model.folder, "data/model")
+    for table, folder in {"stock": "catalogue", "queries": "queries"}.items():
+        for path, label in pd.read_csv(shop / f"{table}.csv").to_numpy():
+            (tmp_path / folder / label).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, tmp_path / folder / label)
+    shutil.copytree(tmp_path / "queries" / label, "inbox")
+    commands = re.findall("^pdml (.*)", (ROOT / "docs/guide.md").read_text(), re.M)
+    printed = [run(*each.replace("serve", "serve --port 0").split()) for each in commands]
+    assert "threshold" in printed[1] and "served" in printed[-1]
+    assert len(pd.read_csv("answers.csv")) == 25
+    assert pdml.load_gallery("gallery").calibration.precision == 0.9

@@ -166,14 +166,16 @@ def test_check_gates_on_floors_drops_test_sets_and_staleness(project):
     assert "missing" in project.run("pdml check", fails=True)
 
 
-def test_the_docs_examples_run(project, monkeypatch):
+def test_the_docs_examples_run(project, run, monkeypatch):
     monkeypatch.chdir(project.folder)
     shutil.copytree(project.json("data/root.json"), "photos")
     for name, path in zip(
         ["query.jpg", "other.jpg"], (project / "photos").glob("*/000.jpg"), strict=False
     ):
         shutil.copy(path, name)
-    project.run("pdml index photos --out gallery && pdml export --out model.onnx")
+    run("index", "photos", "--out", "gallery")
+    run("export", "--out", "model.onnx")
+    run("export", "--gallery", "gallery", "--out", "rows.parquet")
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     examples = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.S) for page in pages}
     assert sum(map(len, examples.values())) >= 5
