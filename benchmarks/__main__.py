@@ -6,7 +6,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import confidence, data, gallery, interfaces, kappa, peer, search, training
+from benchmarks import confidence, data, gallery, interfaces, kappa, peer, places, search, training
 from pdml.core.files import read_json
 
 if __name__ == "__main__":
@@ -19,9 +19,9 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.images is None and (root := Path("data/root.json")).exists():
         options.images = Path(read_json(root))
-    searches = [search.all_pairs, search.no_pruning, search.large, search.one_query]
-    searches += [gallery.gallery, gallery.served, gallery.reindex]
-    searches += [interfaces.commands, interfaces.embedding]
+    with_model = [search.all_pairs, search.no_pruning, search.large, search.one_query]
+    with_model += [gallery.gallery, gallery.served, gallery.reindex]
+    with_model += [interfaces.commands, interfaces.embedding, places.places]
     benchmarks = {
         "loss": training.loss,
         "avsl_memory": partial(training.all_proxies, "none"),
@@ -31,7 +31,7 @@ if __name__ == "__main__":
         "confidence": partial(confidence.confidence, options.model),
         "pipeline": partial(interfaces.pipeline, options.images),
         "peer": partial(peer.peer, options.images),
-        **{run.__name__: partial(run, options.model, options.images) for run in searches},
+        **{run.__name__: partial(run, options.model, options.images) for run in with_model},
         **{run.__name__: run for run in [data.metrics, data.split]},
     }
     if set(options.names) - set(benchmarks):

@@ -1,4 +1,4 @@
-// Labels and file names reach the page only as `textContent`, so they stay text.
+// Labels and file names reach the page only as text nodes, so they stay text.
 const $ = (id) => document.getElementById(id);
 let photograph; // the file that was last searched for
 let latest = new AbortController(); // of the request whose result is awaited
@@ -40,8 +40,13 @@ function say(text, kind = "") {
 
 function fill(template, texts) {
   const element = $(template).content.firstElementChild.cloneNode(true);
-  for (const [name, text] of Object.entries(texts)) element.querySelector(`.${name}`).textContent = text;
+  for (const [name, text] of Object.entries(texts)) write(element.querySelector(`.${name}`), text);
   return element;
+}
+
+// Lines may break after the marks that join a name's words.
+function write(element, text) {
+  element.replaceChildren(...text.split(/(?<=[_/])/).flatMap((word) => [word, document.createElement("wbr")]));
 }
 
 function display(image, blob) {
@@ -63,7 +68,7 @@ function showAnswer(answer) {
   const isUnsure = answer.label === null && answer.confidence !== null
     && (nearest.label !== null || answer.confidence < 0.5);
   $("caption").textContent = answer.label || isUnsure ? "The answer" : "The nearest image";
-  $("verdict").textContent = isUnsure ? "No match" : answer.label ?? nearest.label ?? fileName(nearest);
+  write($("verdict"), isUnsure ? "No match" : answer.label ?? nearest.label ?? fileName(nearest));
   $("verdict").className = isUnsure ? "unsure" : "";
   const rows = answer.labels.map(({ label, probability }) => bar(label, probability));
   if (answer.unknown !== null) {
