@@ -147,16 +147,16 @@ def _trials(task: Task, count: int, rng: np.random.Generator) -> Iterator[Task]:
     Validation has few classes, so classes that never ask join them, as rivals.
     """
 
-    def some(values: Tensor, size: float) -> Tensor:
+    def subsample(values: Tensor, size: float) -> Tensor:
         return values[rng.permutation(len(values))[: round(size)]]
 
     asking, rivals = task.labels[task.queries].unique(), task.labels[task.gallery].unique()
     rivals = rivals[~torch.isin(rivals, asking)]
     for _ in range(count):
-        chosen = some(asking, int(rng.integers(1, min(len(asking), _MOST_CLASSES))))
-        others = some(rivals, rng.random() ** 2 * min(len(rivals), _MOST_CLASSES))
+        chosen = subsample(asking, int(rng.integers(1, min(len(asking), _MOST_CLASSES))))
+        others = subsample(rivals, rng.random() ** 2 * min(len(rivals), _MOST_CLASSES))
         trial = task.thinned(torch.cat([chosen, others]), round(_MOST_IMAGES ** rng.random()), rng)
         has_match = trial.matches() > 0
-        present = some(trial.queries[has_match], _QUERIES)
+        present = subsample(trial.queries[has_match], _QUERIES)
         absent = trial.queries[~torch.isin(task.labels[trial.queries], chosen)]
-        yield replace(trial, queries=torch.cat([present, some(absent, max(1, len(present)))]))
+        yield replace(trial, queries=torch.cat([present, subsample(absent, max(1, len(present)))]))

@@ -32,8 +32,8 @@ def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> T
     squared = points.square() + 1e-12  # a zero embedding has no length
     log_sums, norms = [], []
     for block in zip(directions.split(size), log_kappa.split(size), strict=True):
-        squares, pulled, norm = _Stretch.apply(*block)
-        log_sums.append(_LogSumExpRatio.apply(inner(points, pulled), inner(squared, squares)))
+        squares, scaled, norm = _Stretch.apply(*block)
+        log_sums.append(_LogSumExpRatio.apply(inner(points, scaled), inner(squared, squares)))
         norms.append(norm)
     norm_squared = precise(torch.cat(norms))
     log_d = precise(log_kappa.sum(1)) - norm_squared.log() / 2
@@ -50,18 +50,18 @@ class _Stretch(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, directions: Tensor, log_kappa: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         squares = log_kappa.exp().square_()
-        pulled = squares * directions
-        ctx.save_for_backward(directions, squares, pulled)
-        return squares, pulled, torch.linalg.vecdot(pulled, directions)
+        scaled = squares * directions
+        ctx.save_for_backward(directions, squares, scaled)
+        return squares, scaled, torch.linalg.vecdot(scaled, directions)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
-        directions, squares, pulled = ctx.saved_tensors
-        of_squares, of_pulled, of_norm = grads[0], grads[1], grads[2][:, None]
-        shared = torch.addcmul(of_pulled, of_norm, directions)
+        directions, squares, scaled = ctx.saved_tensors
+        of_squares, of_scaled, of_norm = grads[0], grads[1], grads[2][:, None]
+        shared = torch.addcmul(of_scaled, of_norm, directions)
         of_log_kappa = torch.addcmul(of_squares, shared, directions).mul_(squares).mul_(2)
-        return shared.mul_(squares).addcmul_(of_norm, pulled), of_log_kappa
+        return shared.mul_(squares).addcmul_(of_norm, scaled), of_log_kappa
 
 
 class _LogSumExpRatio(torch.autograd.Function):

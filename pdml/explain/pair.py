@@ -50,9 +50,9 @@ class Pair:
         self.metric, self.views = metric, (a, b)
         self.values = torch.cat([a.embedding.levels, b.embedding.levels])
         self.differences = (self.values[0] - self.values[1]).square()
-        kept = metric.reliability(a.embedding.spreads[0] * b.embedding.spreads[0])
-        self.weights = metric.weights(kept)
-        self.reliabilities = torch.cat([torch.ones_like(self.differences[:1]), kept])
+        upper = metric.reliability(a.embedding.spreads[0] * b.embedding.spreads[0])
+        self.weights = metric.weights(upper)
+        self.reliabilities = torch.cat([torch.ones_like(self.differences[:1]), upper])
         self.distance = metric.distance(a.embedding, b.embedding).item()
 
     def difference(self, side: int) -> Tensor:

@@ -49,11 +49,13 @@ class Trial:
             raise PdmlError("every query is a copy of a gallery image: use other photographs")
         self.rows, self.items = rows.iloc[fresh].reset_index(drop=True), items[fresh]
         self.copies = len(rows) - len(fresh)
-        self.own = torch.tensor(self.rows["class"].to_numpy())
+        self.true_classes = torch.tensor(self.rows["class"].to_numpy())
         found = Neighbours(found.distances[fresh], found.indices[fresh])
         evidence = evidence_for(model.metric, self.items, gallery.classes, found=found)
-        is_right = gallery.classes.numbers[evidence.indices] == self.own[:, None]
-        self.outcomes = Outcomes(evidence, is_right & evidence.distances.isfinite(), self.own < 0)
+        is_right = gallery.classes.numbers[evidence.indices] == self.true_classes[:, None]
+        self.outcomes = Outcomes(
+            evidence, is_right & evidence.distances.isfinite(), self.true_classes < 0
+        )
 
     def scores(self, absent_share: float | None = None) -> tuple[dict[str, Any], pd.DataFrame]:
         """The flat scores with their 95% intervals, and a row for each of `THRESHOLDS`."""
@@ -67,8 +69,8 @@ class Trial:
         scores |= {"copies": self.copies, "threshold": posterior.threshold}
         scores |= _share("accuracy", table[~table["absent"]], "right")
         for name, statistic in {
-            "ece": lambda some: calibration_error(some["right"], some["probability"]),
-            "unknown_auroc": lambda some: auroc(some["absent"], some["unknown"]),
+            "ece": lambda rows: calibration_error(rows["right"], rows["probability"]),
+            "unknown_auroc": lambda rows: auroc(rows["absent"], rows["unknown"]),
         }.items():
             interval = bootstrap_interval(statistic, table, table["label"])
             scores |= _with_interval(name, statistic(table), interval)
@@ -120,7 +122,7 @@ class Trial:
 
     def _without_own_class(self) -> Outcomes:
         gallery, classes = self.gallery, self.gallery.classes
-        groups = self.own, classes.numbers
+        groups = self.true_classes, classes.numbers
         evidence = evidence_for(gallery.model.metric, self.items, classes, groups)
         nothing = torch.zeros_like(self.outcomes.is_right)
         return Outcomes(evidence, nothing, ~nothing[:, 0])

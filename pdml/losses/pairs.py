@@ -28,9 +28,9 @@ class Margin:
         beyond = squared.clamp_min(1e-12).sqrt() - self.boundary
         together = labels[:, None] == labels
         itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-        pull = (self.margin + beyond).relu() * (together & ~itself)
-        push = (self.margin - beyond).relu() * ~together
-        return _mean_violation(pull) + _mean_violation(push)
+        positives = (self.margin + beyond).relu() * (together & ~itself)
+        negatives = (self.margin - beyond).relu() * ~together
+        return _mean_violation(positives) + _mean_violation(negatives)
 
 
 def _mean_violation(values: Tensor) -> Tensor:

@@ -27,13 +27,13 @@ class ProxyAnchor:
         mean over P⁺ of log(1 + Σ_own exp(α(d − γ_pos)))
           + mean over all proxies of log(1 + Σ_others exp(−α(d − γ_neg)))
         """
-        own = labels[:, None]
-        together = own == labels
-        pull = self.scale * (distances.gather(1, own) - self.positive)
-        pull = _log_one_plus_sum_exp(torch.where(together, pull, -torch.inf))
-        once = 1 / together.sum(0)  # a proxy stands in `pull` once for each of its images
-        push = (self.scale * (self.negative - distances)).scatter(1, own, -torch.inf)
-        return (pull * once).sum() / once.sum() + _log_one_plus_sum_exp(push).mean()
+        column = labels[:, None]
+        together = column == labels
+        positives = self.scale * (distances.gather(1, column) - self.positive)
+        positives = _log_one_plus_sum_exp(torch.where(together, positives, -torch.inf))
+        once = 1 / together.sum(0)  # a proxy stands in `positives` once for each of its images
+        negatives = (self.scale * (self.negative - distances)).scatter(1, column, -torch.inf)
+        return (positives * once).sum() / once.sum() + _log_one_plus_sum_exp(negatives).mean()
 
 
 def _log_one_plus_sum_exp(values: Tensor) -> Tensor:

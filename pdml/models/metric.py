@@ -40,19 +40,19 @@ class Metric:
         """p = sigmoid(10 (α s s′ + β)), from the products of spreads s s′ (..., L − 1, M)."""
         return torch.addcmul(self.offset, self.slope, products).sigmoid()
 
-    def weights(self, kept: Tensor, passed: Tensor | None = None) -> Tensor:
+    def weights(self, reliability: Tensor, unreliability: Tensor | None = None) -> Tensor:
         """λ^l = c^l ∘ p^l with c^(l−1) = Wᵀ(c^l ∘ (1 − p^l)), so that d̂ = Σ λ δ. (..., L, M).
 
         Args:
-            kept: the reliabilities p, (..., L − 1, M).
-            passed: 1 − p unless given. Lower bounds on both give a lower bound on λ.
+            reliability: p, (..., L − 1, M).
+            unreliability: 1 − p unless given. Lower bounds on both give a lower bound on λ.
         """
-        passed = 1 - kept if passed is None else passed
-        credit = kept.new_ones(*kept.shape[:-2], kept.shape[-1])
+        unreliability = 1 - reliability if unreliability is None else unreliability
+        credit = reliability.new_ones(*reliability.shape[:-2], reliability.shape[-1])
         weights = []
         for level in reversed(range(len(self.mixing))):
-            weights.append(credit * kept[..., level, :])
-            credit = (credit * passed[..., level, :]) @ self.mixing[level]
+            weights.append(credit * reliability[..., level, :])
+            credit = (credit * unreliability[..., level, :]) @ self.mixing[level]
         return torch.stack([credit, *reversed(weights)], dim=-2)
 
     def distance(self, a: Embeddings, b: Embeddings) -> Tensor:

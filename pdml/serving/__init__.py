@@ -1,1 +1,1 @@
-"""Using a trained model: embedding, searching, explaining and exporting."""
+"""Using a trained model: embedding, answering, explaining and exporting."""

@@ -26,7 +26,7 @@ def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer
     groups = _backbone_groups(network.backbone, train) + [
         {
             "params": [p for p in parameters if p is not None and p.requires_grad],
-            "first_lr": getattr(train.lr, name),
+            "base_lr": getattr(train.lr, name),
             "weight_decay": train.weight_decay if name == "projection" else 0,
         }
         for name, parameters in members.items()
@@ -58,11 +58,11 @@ def _backbone_groups(backbone: Backbone, train: Train) -> list[dict[str, Any]]:
         weight_decay_exclude_1d=spares,
         layer_decay=train.layer_decay,
     )
-    return [group | {"first_lr": train.lr.backbone * group["lr_scale"]} for group in groups]
+    return [group | {"base_lr": train.lr.backbone * group["lr_scale"]} for group in groups]
 
 
 def rate_factor(train: Train, epochs_done: float, step: float) -> float:
-    """What multiplies every first rate, in a step that takes the share `step` of an epoch."""
+    """What multiplies every base rate, in a step that takes the share `step` of an epoch."""
     rising = min(1, (epochs_done + step) / (train.ramp * train.epochs)) if train.ramp else 1
     if train.schedule == "step":
         return rising * train.decay ** sum(epochs_done >= epoch for epoch in train.milestones)

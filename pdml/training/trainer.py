@@ -47,7 +47,7 @@ class Trainer:
         self.scaler = torch.GradScaler(
             device.type, _FIRST_SCALE, enabled=objective.dtype == torch.float16
         )
-        self.learning = [p for p in backbone.parameters() if p.requires_grad]
+        self.trainable = [p for p in backbone.parameters() if p.requires_grad]
         self.moments: Moments | None = None
         """Of the features that the latest epoch saw, if the model is to be whitened by them."""
         self.loss: nn.Module = objective
@@ -70,8 +70,10 @@ class Trainer:
         steps = self.steps(labels.numpy())
         batches = epoch_batches(labels.numpy(), steps, train.batch_size, self.per_class, rng)
         seeds = rng.integers(2**62, size=batches.shape)
-        own = [list(np.hsplit(each, runtime.processes)[runtime.rank]) for each in (batches, seeds)]
-        loaded = images.batches(own[0], own[1], epoch)
+        local = [
+            list(np.hsplit(each, runtime.processes)[runtime.rank]) for each in (batches, seeds)
+        ]
+        loaded = images.batches(local[0], local[1], epoch)
         targets = labels[batches].to(runtime.device)
         self.set_mode(warming_up=epoch <= train.warmup_epochs)
         self.moments = self.objective.new_moments() if self.params.model.final_whitening else None
@@ -92,7 +94,7 @@ class Trainer:
 
     def step(self, hidden: Tensor, labels: Tensor, factor: float = 1) -> Tensor:
         for group in self.optimiser.param_groups:
-            group["lr"] = factor * group["first_lr"]
+            group["lr"] = factor * group["base_lr"]
         loss = self.loss(hidden, labels, self.moments)
         self.scaler.scale(loss).backward()
         if self.params.train.clip_norm:
@@ -105,7 +107,7 @@ class Trainer:
 
     def set_mode(self, warming_up: bool) -> None:
         backbone = self.objective.train().network.backbone
-        for parameter in self.learning:
+        for parameter in self.trainable:
             parameter.requires_grad_(not warming_up)
         for module in [backbone] if warming_up else self.frozen:
             module.eval()
