@@ -101,7 +101,7 @@ def test_rates_fall_by_stage_and_decay_spares_what_is_not_a_matrix(tiny, changes
     net = trainer.objective.network.backbone.net
     for name, share in shares.items():
         assert groups[net.get_parameter(f"{name}.weight")]["base_lr"] == pytest.approx(share * 1e-3)
-    assert all((groups[p]["weight_decay"] > 0) == (p.ndim > 1) for p in trainer.learning)
+    assert all((groups[p]["weight_decay"] > 0) == (p.ndim > 1) for p in trainer.trainable)
 
 
 def test_a_step_drops_patches_and_the_two_views_take_turns(train, monkeypatch):
