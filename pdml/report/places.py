@@ -115,7 +115,7 @@ def _sheet(
         middle = MARGIN + number * (cell + _GAP) + cell / 2
         corner = np.array([middle, _TOP + height / 2]) - size / 2
         frames.append(_Frame(photograph, roles[number], corner, size))
-        left, top, width, depth = *corner, *size
+        (left, top), (width, depth) = corner, size
         sheet.place(left, top, width, depth, frames[-1].image)
         sheet.box(left, top, width, depth, fill=False, color=MUTED, lw=0.4)
         sheet.text(middle, _TOP - 0.42, roles[number], 10.5, weight="bold", ha="center")
