@@ -5,9 +5,9 @@ neighbours do from one another. Nothing here says how right the answers are.
 """
 
 import shutil
-import socket
+import subprocess
+import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -17,10 +17,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import httpx
-import numpy as np
 import psutil
 import torch
-import uvicorn
 from torch.nn.functional import normalize
 
 import pdml
@@ -32,8 +30,6 @@ from pdml.gallery.remove import remove
 from pdml.gallery.store import Item
 from pdml.models.embeddings import Embeddings
 from pdml.retrieval.search import search
-from pdml.server.app import make_app
-from pdml.server.service import Service
 from pdml.serving.model import Model
 from pdml.sources import hashes
 from pdml.sources.walk import find_images
@@ -70,30 +66,33 @@ def served(model_folder: Path, images: Path) -> str:
     """A search over HTTP at 10,000 items, beside embedding its image."""
     model, photos = pdml.load(model_folder, "cpu"), find_images(images)
     uploads = [path.read_bytes() for path in photos[:20]]
-    with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as listener:
+    with tempfile.TemporaryDirectory() as name:
         index(photos[0], Path(name), model)
         _store(next(_generated(model, real_embeddings(model, images)))[0], Path(name), 1)
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        config = uvicorn.Config(make_app(Service(Path(name), "cpu")), log_level="warning")
-        threading.Thread(target=uvicorn.Server(config).run, args=[[listener]], daemon=True).start()
-        client = httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
-        with ProcessPoolExecutor(1, get_context("spawn")) as other:  # with its own threads
-            other.submit(_bare_embedding, model_folder, uploads).result()
+        words = [
+            "-c",
+            "import pdml.cli; pdml.cli.main()",
+            "serve",
+            "--gallery",
+            name,
+            "--port",
+            "0",
+        ]
+        with subprocess.Popen([sys.executable, *words], stderr=subprocess.PIPE) as server:
+            client = httpx.Client(base_url=server.stderr.readline().decode().split()[1].rstrip(","))
 
-            def post() -> None:
-                for upload in uploads:
-                    client.post("/search", files={"image": upload}).raise_for_status()
+            def post(path: str, **files: bytes) -> None:
+                client.post(path, files=files, timeout=60).raise_for_status()
 
-            rounds = [
-                (seconds(post), other.submit(_bare_embedding, model_folder, uploads).result())
-                for _ in range(6)
-            ]
-        files = {"a": uploads[0], "b": uploads[1]}
-        [why] = median_seconds(lambda: client.post("/explain?figure=true", files=files), repeats=5)
-    own, bare = np.median(rounds[1:], axis=0) / len(uploads) * 1e3
-    return (
-        f"{own:.0f} ms against {bare:.0f} ms, {own / bare:.2f} times; /explain {why * 1e3:.0f} ms"
-    )
+            own, bare, why = median_seconds(
+                lambda: [post("/search", image=upload) for upload in uploads],
+                lambda: [model.embed(upload) for upload in uploads],
+                lambda: post("/explain?figure=true", a=uploads[0], b=uploads[1]),
+                repeats=5,
+            )
+            server.terminate()
+    own, bare = own / len(uploads) * 1e3, bare / len(uploads) * 1e3
+    return f"{own:.0f} ms against {bare:.0f} ms, {own / bare:.2f} times; /explain {why:.2f} s"
 
 
 def reindex(model_folder: Path, images: Path) -> str:
@@ -178,9 +177,3 @@ def _approximate(folder: Path, queries: Embeddings) -> str:
         f"approximate, with probabilities: {own * 1e3:.1f} ms against flat faiss's "
         f"{peer * 1e3:.0f} ms, {peer / own:.1f} times faster; {recall:.1%} of the exact top ten"
     )
-
-
-def _bare_embedding(folder: Path, uploads: list[bytes]) -> float:
-    model = pdml.load(folder, "cpu")
-    model.embed(uploads[0])
-    return seconds(lambda: [model.embed(upload) for upload in uploads])

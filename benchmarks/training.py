@@ -1,5 +1,7 @@
 """The cost of the losses and of a training step, on generated inputs."""
 
+from functools import partial
+
 import timm
 import torch
 from pytorch_metric_learning.losses import ProxyAnchorLoss
@@ -32,8 +34,12 @@ def loss() -> str:
     before, ours = peak_gb(), ProbabilisticProxyLoss(C, M)
     run(ours)
     added, theirs = peak_gb() - before, ProxyAnchorLoss(C, M)
-    own, peer = median_seconds(lambda: run(ours), lambda: run(theirs), repeats=50)
-    return f"{own:.3f} s against {peer:.3f} s, {own / peer:.2f} times; adds {added:.2f} GB"
+    fewer = ProbabilisticProxyLoss(C, M, draws=2)
+    own, two, peer = median_seconds(*(partial(run, x) for x in (ours, fewer, theirs)), repeats=20)
+    return (
+        f"{own:.3f} s against {peer:.3f} s, {own / peer:.2f} times, or {two / peer:.2f} with two "
+        f"draws; adds {added:.2f} GB"
+    )
 
 
 def all_proxies(distance: str) -> str:
@@ -81,6 +87,6 @@ def _step(classes: int) -> str:
     batch = torch.rand(64, 3, 224, 224), torch.randint(classes, (64,))
     batch = tuple(tensor.to(runtime.device) for tensor in batch)
     own, peer = median_seconds(
-        lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=5
+        lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=3
     )
     return f"C = {classes}: {own:.2f} s against {peer:.2f} s, {own / peer:.2f} times"

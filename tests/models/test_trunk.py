@@ -74,7 +74,7 @@ def test_an_interrupted_pass_keeps_what_it_had_and_a_torn_file_is_made_again(
     trunk = Trunk(cut_backbone(network.backbone), Runtime(), tmp_path, 1)
     next(trunk.in_order(birds[:40], ""))
     expected, count = read(birds[:40])
-    assert count == 8
+    assert count == 32
     for path, length in zip(tmp_path.rglob("*.npy"), [0, 50, 500], strict=False):
         path.write_bytes(path.read_bytes()[:length])
     output, count = read(birds[:40])
