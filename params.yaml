@@ -12,8 +12,8 @@ dataset:
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
 toybirds:
-  species: 100
-  images: 10  # of each species
+  species: 200
+  images: 5  # of each species
 
 model:
   backbone: vit_small_patch14_reg4_dinov2.lvd142m  # a timm name, hf-hub:owner/model or googlenet

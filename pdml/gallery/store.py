@@ -30,7 +30,7 @@ CREATE INDEX items_by_label ON items (label);
 CREATE TABLE sources (path PRIMARY KEY, root, has_labels);
 
 CREATE TABLE listings (
-    item REFERENCES items ON DELETE CASCADE, source, label, PRIMARY KEY (item, source)
+    item INTEGER REFERENCES items ON DELETE CASCADE, source, label, PRIMARY KEY (item, source)
 ) WITHOUT ROWID;
 
 CREATE INDEX listings_by_source ON listings (source);

@@ -9,16 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pdml
 from pdml import PdmlError
 from pdml.gallery import index as indexing
-from pdml.gallery.database import reading
+from pdml.gallery.database import reading, writing
 from pdml.gallery.index import index
 from pdml.gallery.listing import Listing
 from pdml.gallery.remove import remove
-from pdml.gallery.store import Store
+from pdml.gallery.store import Item, Store
 from tests.support import ROOT, labels_in
 
 KILLED = """
@@ -128,3 +129,25 @@ def test_a_first_run_that_was_interrupted_can_be_run_again(photos, model, run, t
         index(photos, tmp_path / "gallery", model)
     run("index", photos, "--out", tmp_path / "gallery")
     assert len(labels_in(tmp_path / "gallery")) == 12
+
+
+def test_removing_an_image_takes_no_more_steps_in_a_larger_gallery(photos, folder, monkeypatch):
+    connect, steps = sqlite3.connect, []
+
+    def counting(*given, **options):
+        connection = connect(*given, **options)
+        connection.set_progress_handler(lambda: steps.append(None), 1)
+        return connection
+
+    def steps_to_remove(name):
+        steps.clear()
+        remove([photos / name], folder)
+        return len(steps)
+
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    few, names = steps_to_remove("a/000.jpg"), [f"/other/{number}" for number in range(1000)]
+    with writing(folder) as store:
+        store.add_vectors(names, np.zeros((1000, 1)))
+        for item in Item.listed(names, [None] * 1000, names, names):
+            store.put(item, "/other")
+    assert steps_to_remove("a/001.jpg") < 1.2 * few
