@@ -81,11 +81,15 @@ class Listing:
         if self.path != self.source or self.remembered is None:
             return 0
         others = [item for item in store.listed_by(self.source) if item[:3] not in listed]
-        if self.remembered.root:
-            others = [
-                i for i in others if i.box != "null" or not i.path.startswith(f"{self.path}/")
-            ]
-        return sum(store.unlist(item, self.source) for item in others)
+        is_table = self.remembered.root is None
+
+        def stays(item: Item) -> bool:
+            if not item.path.startswith(f"{self.path}/"):
+                return False
+            is_unplugged = not Path(item.path).exists()  # those that are gone have been deleted
+            return is_unplugged or (not is_table and item.box == "null")
+
+        return sum(store.unlist(item, self.source) for item in others if not stays(item))
 
 
 def _list(

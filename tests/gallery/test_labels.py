@@ -123,3 +123,12 @@ def test_a_gallery_moved_alone_adopts_no_table_of_the_same_name(shop):
     shop.index("items.csv")
     index(shop / "other/items.csv", (shop / "gallery").rename(shop / "other/gallery"), shop.model)
     assert sorted(labels_in(shop / "other/gallery").values()) == ["gull", "tern"]
+
+
+def test_an_unplugged_drive_keeps_the_images_that_its_folders_table_lists(shop):
+    shop.add("d/1.jpg", "drive/2.jpg")
+    (shop / "d/linked").symlink_to(shop / "drive")
+    shop.table("d/labels.csv", "1.jpg,gull", "linked/2.jpg,tern")
+    shop.index("d")
+    (shop / "drive").rename(shop / "away")
+    assert shop.index("d") == {"d/1.jpg": "gull", "d/linked/2.jpg": "tern"}
