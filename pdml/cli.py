@@ -321,15 +321,15 @@ def export(
         raise PdmlError("a --gallery goes to a .parquet file, and a model to an .onnx file")
     if gallery:
         _require_gallery(gallery)
-    else:
-        _require_model(model)
-    from pdml.gallery.gallery import load_gallery
-    from pdml.gallery.parquet import export_parquet
+        from pdml.gallery.gallery import load_gallery
+        from pdml.gallery.parquet import export_parquet
+
+        export_parquet(load_gallery(gallery, "cpu", exact=True), out)
+        print(f"The gallery is {out}.")
+        return
+    _require_model(model)
     from pdml.serving.export import export_onnx
     from pdml.serving.model import load
 
-    if gallery:
-        export_parquet(load_gallery(gallery, "cpu", exact=True), out)
-    else:
-        export_onnx(load(model, "cpu").network, out)
-    print(f"The {'gallery' if gallery else 'model'} is {out}.")
+    export_onnx(load(model, "cpu").network, out)
+    print(f"The model is {out}.")

@@ -32,7 +32,7 @@ class Shortlists:
     """An index over a gallery's items, whose vectors have the store's numbers `ids`."""
 
     def __init__(self, metric: Metric, items: Embeddings, ids: np.ndarray) -> None:
-        self.metric, self.items, self.worker = metric, items.map(lambda each: each), _Worker()
+        self.metric, self.items, self.worker = metric, items, _Worker()
         self.order = ids.argsort(kind="stable")
         self.ids = ids[self.order]
 

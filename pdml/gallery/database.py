@@ -28,7 +28,7 @@ def reading(folder: Path, missing_ok: bool = False) -> Iterator[Store]:
                 yield store
                 return
     if not (folder / FORMAT_1_FILE).exists() and not missing_ok:
-        raise PdmlError(f"there is no gallery in {folder}: make one with `pdml index`")
+        raise _missing(folder)
     _refuse_other_files(folder)
     with _connected("", folder) as store:  # SQLite's name for a temporary database
         store.run("BEGIN")
@@ -48,7 +48,7 @@ def writing(folder: Path, create: bool = False, unseen: bool = False) -> Iterato
         _refuse_other_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
     elif not (folder / FILE).exists() and not (folder / FORMAT_1_FILE).exists():
-        raise PdmlError(f"there is no gallery in {folder}: make one with `pdml index`")
+        raise _missing(folder)
     with _connected(folder / FILE, folder) as store:
         store.run("BEGIN IMMEDIATE")
         if not _is_made(store):
@@ -99,6 +99,10 @@ def _is_made(store: Store) -> bool:
     if version not in (0, FORMAT):
         raise _too_new(store.folder, version)
     return version == FORMAT
+
+
+def _missing(folder: Path) -> PdmlError:
+    return PdmlError(f"there is no gallery in {folder}: make one with `pdml index`")
 
 
 def _too_new(folder: Path, version: object) -> PdmlError:
