@@ -11,15 +11,16 @@ stages:
     params: [dataset.name, dataset.seed, dataset.test_share, dataset.validation_share,
              dataset.burst_seconds, dataset.skip_unreadable, dataset.train_on_all]
     deps: [stages/split.py, data/listing.csv,
-           data/code/core, data/code/images, data/code/sources, data/code/splitting]
+           data/code/core, data/code/images, data/code/sources, data/code/splitting,
+           data/code/pipeline.split]
     outs: [data/manifest.csv, reports/audit.json]
 
   train:
     cmd: python -m stages.train
     params: [seed, model, loss, augment, train]
     deps: [stages/train.py, data/manifest.csv, data/weights.json,
-           data/code/core, data/code/images, data/code/distributions, data/code/models,
-           data/code/losses, data/code/retrieval, data/code/training]
+           data/code/core, data/code/images, data/code/network, data/code/losses,
+           data/code/retrieval, data/code/training, data/code/pipeline.train]
     outs: [data/checkpoint]
     metrics:
       - reports/validation.json: {cache: false}
@@ -30,16 +31,16 @@ stages:
     cmd: python -m stages.embed
     params: [confidence]
     deps: [stages/embed.py, data/manifest.csv, data/weights.json, data/checkpoint,
-           data/code/core, data/code/images, data/code/models, data/code/retrieval,
-           data/code/confidence]
+           data/code/core, data/code/images, data/code/network, data/code/retrieval,
+           data/code/confidence, data/code/evaluation, data/code/pipeline.embed]
     outs: [data/embeddings, data/model]
 
   evaluate:
     cmd: python -m stages.evaluate
     params: [evaluate]
     deps: [stages/evaluate.py, data/manifest.csv, data/model, data/embeddings, reports/audit.json,
-           data/code/core, data/code/images, data/code/models, data/code/retrieval,
-           data/code/confidence, data/code/evaluation]
+           data/code/core, data/code/images, data/code/network, data/code/retrieval,
+           data/code/confidence, data/code/evaluation, data/code/pipeline.evaluate]
     outs: [data/queries.csv, reports/classes.csv, reports/wrong_labels.csv]
     metrics:
       - reports/metrics.json: {cache: false}
@@ -49,8 +50,9 @@ stages:
     cmd: python -m stages.attribute
     params: [attribute, dataset.seed]
     deps: [stages/attribute.py, data/manifest.csv, data/model, data/embeddings, data/queries.csv,
-           data/code/core, data/code/images, data/code/toybirds, data/code/models,
-           data/code/retrieval, data/code/confidence, data/code/explain]
+           data/code/core, data/code/images, data/code/sources, data/code/network,
+           data/code/retrieval, data/code/confidence, data/code/explain, data/code/evaluation,
+           data/code/pipeline.attribute]
     outs: [data/explanations.pt]
     metrics:
       - reports/attribution.json: {cache: false}
@@ -61,7 +63,7 @@ stages:
     deps: [stages/plot.py, data/manifest.csv, data/queries.csv, data/explanations.pt,
            data/embeddings/suspects.csv, reports/attribution.json, reports/audit.json,
            reports/evaluation.json, reports/history.csv, reports/metrics.json,
-           data/code/core, data/code/images, data/code/toybirds, data/code/models,
-           data/code/retrieval, data/code/confidence, data/code/evaluation, data/code/explain,
-           data/code/report]
+           data/code/core, data/code/images, data/code/sources, data/code/network,
+           data/code/retrieval, data/code/confidence, data/code/explain, data/code/evaluation,
+           data/code/report, data/code/pipeline.plot]
     outs: [reports/figures, reports/index.html]

@@ -15,9 +15,9 @@ from pdml.confidence.threshold import calibrated
 from pdml.evaluation.metrics import auroc
 from pdml.evaluation.statistics import calibration_error
 from pdml.images.manifest import read_table, rows_of
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
+from pdml.retrieval.task import Task
 
 CALIBRATION = 300
 

@@ -28,9 +28,9 @@ from pdml.gallery.database import writing
 from pdml.gallery.index import index, update_approximate
 from pdml.gallery.remove import remove
 from pdml.gallery.store import Item
-from pdml.models.embeddings import Embeddings
+from pdml.model.model import Model
+from pdml.network.embeddings import Embeddings
 from pdml.retrieval.search import search
-from pdml.serving.model import Model
 from pdml.sources import hashes
 from pdml.sources.walk import find_images
 
@@ -164,10 +164,10 @@ def _approximate(folder: Path, queries: Embeddings) -> str:
     [own] = median_seconds(
         lambda: [stored.query(queries[n], 10) for n in range(QUERIES)], repeats=3
     )
-    flat = faiss.IndexFlatL2(stored.levels[0].numel())
+    flat = faiss.IndexFlatL2(stored.embeddings.levels[0].numel())
     flat.codes.resize(len(stored) * flat.code_size)  # room for all, or growing would double it
     flat.codes.resize(0)
-    for levels in stored.levels.split(10_000):
+    for levels in stored.embeddings.levels.split(10_000):
         flat.add(levels.flatten(1).contiguous().numpy())
     [peer] = median_seconds(
         lambda: flat.search(queries.levels[:1].flatten(1).numpy(), 10), repeats=5

@@ -17,8 +17,8 @@ import pdml
 from benchmarks.measure import median_seconds, seconds
 from pdml.images.loading import Pixels, as_floats
 from pdml.images.reading import read_image
-from pdml.params import read_yaml
 from pdml.project.init import init
+from pdml.project.params import read_yaml
 from pdml.sources.custom import list_images
 from pdml.sources.walk import find_images
 
@@ -33,7 +33,7 @@ if sys.argv[1] == "embed":
         open("fitting", "w").write(str(time.perf_counter() - start))
         return fitted
     fitting.fit_on_validation = timed
-runpy.run_module("stages." + sys.argv[1], run_name="__main__")
+runpy.run_module("stages." + sys.argv[1], run_name="__main__", alter_sys=True)
 """
 
 

@@ -11,7 +11,7 @@ import pdml
 from pdml.core.files import read_json
 from pdml.images.manifest import boxes, read_table, rows_of, with_root
 from pdml.images.reading import read_image
-from pdml.models.embeddings import Embeddings
+from pdml.network.embeddings import Embeddings
 
 IMAGES, SIDE = 60, 224
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pdml.params import Params, parse_params, read_yaml
+from pdml.project.params import Params, parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 
 

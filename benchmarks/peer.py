@@ -16,10 +16,11 @@ from torch import Tensor
 from benchmarks.measure import preset_params
 from pdml.core.runtime import Runtime
 from pdml.images.manifest import rows_of
-from pdml.models.cut import cut_backbone
-from pdml.models.inference import embed_rows
-from pdml.models.trunk import Trunk
-from pdml.retrieval.scores import Task, mean_scores, query_scores
+from pdml.network.cut import cut_backbone
+from pdml.network.inference import embed_rows
+from pdml.network.trunk import Trunk
+from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.task import Task
 from pdml.sources.custom import list_custom
 from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit

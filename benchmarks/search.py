@@ -9,10 +9,10 @@ from torch.nn.functional import normalize
 import pdml
 from benchmarks.measure import median_seconds, peak_gb, seconds
 from pdml.core.files import digest
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
+from pdml.model.model import Model
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 from pdml.retrieval.search import all_distances, search
-from pdml.serving.model import Model
 from pdml.sources.walk import find_images
 
 K = 10

@@ -12,11 +12,11 @@ from pdml.core.runtime import Runtime
 from pdml.losses.probabilistic import ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.losses.rectified import rectified_loss
-from pdml.models.architecture import Architecture
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Graph
-from pdml.models.network import Network
-from pdml.models.pretrained import preprocessing_for
+from pdml.network.architecture import Architecture
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Graph
+from pdml.network.network import Network
+from pdml.network.pretrained import preprocessing_for
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer
 

@@ -8,20 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pdml.core.errors import PdmlError as PdmlError
-    from pdml.distributions.vmf import VonMisesFisher as VonMisesFisher
     from pdml.evaluation.metrics import retrieval_metrics as retrieval_metrics
-    from pdml.gallery.gallery import load_gallery as load_gallery
+    from pdml.gallery.index import index as index
+    from pdml.gallery.loading import load_gallery as load_gallery
     from pdml.gallery.parquet import rank as rank
+    from pdml.gallery.queries import calibrate as calibrate
+    from pdml.gallery.queries import evaluate as evaluate
+    from pdml.gallery.remove import remove as remove
     from pdml.losses.probabilistic import ProbabilisticProxyLoss as ProbabilisticProxyLoss
-    from pdml.serving.model import load as load
+    from pdml.losses.vmf import VonMisesFisher as VonMisesFisher
+    from pdml.model.model import load as load
 
 _HOMES = {
     "PdmlError": "core.errors",
     "ProbabilisticProxyLoss": "losses.probabilistic",
-    "VonMisesFisher": "distributions.vmf",
-    "load": "serving.model",
-    "load_gallery": "gallery.gallery",
+    "VonMisesFisher": "losses.vmf",
+    "calibrate": "gallery.queries",
+    "evaluate": "gallery.queries",
+    "index": "gallery.index",
+    "load": "model.model",
+    "load_gallery": "gallery.loading",
     "rank": "gallery.parquet",
+    "remove": "gallery.remove",
     "retrieval_metrics": "evaluation.metrics",
 }
 __all__ = list(_HOMES)

@@ -3,10 +3,17 @@
 import os
 from pathlib import Path
 
-ROOT = Path("data/root.json")
-"""Where the listing's paths start. DVC does not know of it, so moving the images reruns nothing."""
-CODE = Path("data/code")
-WEIGHTS = Path("data/weights.json")
+from pdml.pipeline.stage import Workspace
+
+PROJECT = Path(os.environ.get("DVC_ROOT", "."))
+WORKSPACE = Workspace(
+    project=PROJECT,
+    cache=PROJECT / ".cache",
+    root=Path("data/root.json"),  # DVC does not know of it, so moving the images reruns nothing
+    code=Path("data/code"),
+    weights=Path("data/weights.json"),
+)
+
 LISTING = Path("data/listing.csv")
 MANIFEST = Path("data/manifest.csv")
 CHECKPOINT = Path("data/checkpoint")
@@ -28,8 +35,3 @@ WRONG_LABELS = REPORTS / "wrong_labels.csv"
 ATTRIBUTION = REPORTS / "attribution.json"
 FIGURES = REPORTS / "figures"
 PAGE = REPORTS / "index.html"
-
-PROJECT = Path(os.environ.get("DVC_ROOT", "."))
-"""Where the params' relative paths start, also when DVC runs an experiment in a temporary copy."""
-CACHE = PROJECT / ".cache"
-"""Outlives a run, and is shared with those experiments."""

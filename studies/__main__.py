@@ -5,8 +5,8 @@ from argparse import ArgumentParser
 from functools import cache
 from pathlib import Path
 
-from pdml.console import plain_errors
-from stages.paths import CACHE
+from pdml.core.console import plain_errors
+from stages.paths import WORKSPACE
 from studies.measure import manifests, measure
 from studies.plan import DATA, STUDIES
 from studies.runs import RUNS, Table
@@ -20,7 +20,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if set(options.names) - set(STUDIES):
         parser.error(f"choose from {', '.join(STUDIES)}")
-    splits = cache(lambda data: manifests(getattr(options, data), CACHE))
+    splits = cache(lambda data: manifests(getattr(options, data), WORKSPACE.cache))
     with plain_errors():
         for name in options.names or STUDIES:
             while True:  # a round of tuning decides which runs come next
@@ -30,5 +30,7 @@ if __name__ == "__main__":
                     break
                 for run in runs:
                     print(*run.key, file=sys.stderr)
-                    table.append(run, measure(run, splits(run.data)[run.scored_on], CACHE))
+                    table.append(
+                        run, measure(run, splits(run.data)[run.scored_on], WORKSPACE.cache)
+                    )
             print(text, end="\n\n", flush=True)

@@ -9,15 +9,16 @@ from torch import Tensor
 
 from pdml.core.files import digest
 from pdml.core.runtime import Runtime
-from pdml.evaluation.evaluate import ablations
+from pdml.evaluation.ablations import ablations
 from pdml.evaluation.metrics import auroc
 from pdml.images.manifest import rows_of
-from pdml.models.cut import cut_backbone
-from pdml.models.embeddings import Embeddings
-from pdml.models.network import Network
-from pdml.models.trunk import Trunk
-from pdml.params import Params
-from pdml.retrieval.scores import Task, mean_scores, query_scores
+from pdml.network.cut import cut_backbone
+from pdml.network.embeddings import Embeddings
+from pdml.network.network import Network
+from pdml.network.trunk import Trunk
+from pdml.project.params import Params
+from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.task import Task
 from pdml.sources.custom import list_custom
 from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit

@@ -17,10 +17,11 @@ from torch import Tensor, nn
 from pdml.core.runtime import Runtime, autocast
 from pdml.evaluation.metrics import for_cosine
 from pdml.images.loading import Pixels, as_floats
-from pdml.models.metric import Metric
-from pdml.models.pretrained import preprocessing_for
-from pdml.params import Params
-from pdml.retrieval.scores import Task, class_numbers, mean_scores, query_scores
+from pdml.network.metric import Metric
+from pdml.network.pretrained import preprocessing_for
+from pdml.project.params import Params
+from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.task import Task, class_numbers
 from pdml.training.sampler import epoch_batches
 
 PROXY_RATE = 1e-2

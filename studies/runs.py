@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from pdml.core.files import digest
-from pdml.params import Params, parse_params, read_yaml
+from pdml.project.params import Params, parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 
 RUNS = Path(__file__).with_name("runs.csv")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import timm
 import torch
+from pillow_heif import register_heif_opener
 from safetensors.torch import save_file
 from typer.testing import CliRunner
 
@@ -15,16 +16,22 @@ from pdml.confidence.reference import Reference
 from pdml.core.runtime import Runtime
 from pdml.gallery.index import index
 from pdml.images.loading import Pixels
-from pdml.images.manifest import allow_any_file_name
-from pdml.models.inference import embed
-from pdml.models.storage import save_network
-from pdml.retrieval.scores import Task
+from pdml.images.manifest import any_file_name
+from pdml.network.inference import embed
+from pdml.network.storage import save_network
+from pdml.retrieval.task import Task
+from pdml.sources.toybirds import draw_toybirds
 from pdml.splitting.split import make_manifest
-from pdml.toybirds import draw_toybirds
 from pdml.training.fit import fit
 from tests.support import CONVOLUTIONAL, RESNET, TINY, VIT, params_with
 
-allow_any_file_name()
+register_heif_opener()  # for the tests to write HEIC files
+
+
+@pytest.fixture(autouse=True, scope="session")
+def as_in_a_stage():
+    with any_file_name():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +100,11 @@ def run():
 
     def run(*words, fails=None):
         result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=bool(fails))
-        assert fails in str(result.exception) if fails else result.exit_code == 0
+        if fails:  # only these two reach the user as a message, and not as a traceback
+            assert isinstance(result.exception, pdml.PdmlError | OSError), repr(result.exception)
+            assert fails in str(result.exception)
+        else:
+            assert result.exit_code == 0, result.output
         return result.stdout
 
     return run

@@ -9,12 +9,12 @@ from torch.nn.functional import normalize
 import pdml
 from pdml.explain.pair import Pair
 from pdml.explain.view import View
-from pdml.models.architecture import Architecture
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Graph
-from pdml.models.network import Network
-from pdml.models.pretrained import preprocessing_for
-from pdml.params import parse_params, read_yaml
+from pdml.network.architecture import Architecture
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Graph
+from pdml.network.network import Network
+from pdml.network.pretrained import preprocessing_for
+from pdml.project.params import parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 
 ROOT = Path(__file__).parents[1]

@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from pdml.core.files import atomic
-from pdml.distributions.nivmf import log_mean_density
-from pdml.distributions.vmf import VonMisesFisher
 from pdml.losses.distances import DISTANCES
+from pdml.losses.nivmf import log_mean_density
+from pdml.losses.vmf import VonMisesFisher
 from pdml.report.style import BLUE, GREY, INK, MUTED, ORANGE, literal, restrain, titled
 
 SIZE, PROXY_KAPPA, DRAWS = 16, 20.0, 5

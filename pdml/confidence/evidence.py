@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from pdml.core.runtime import full_precision
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 from pdml.retrieval.search import Neighbours, search
 
 NEIGHBOURS = 50
@@ -39,8 +39,7 @@ class Classes:
         numbers, names = pd.factorize(column.mask(column == "").to_numpy())
         unnamed = int((numbers < 0).sum())
         numbers[numbers < 0] = len(names) + np.arange(unnamed)
-        plain = gallery.map(lambda tensor: tensor)  # a stored gallery would refer back to this
-        return cls(torch.from_numpy(numbers), names.tolist(), len(names) + unnamed, plain)
+        return cls(torch.from_numpy(numbers), names.tolist(), len(names) + unnamed, gallery)
 
     def sums(self, items: Tensor) -> tuple[Tensor, Tensor]:
         """The sum and the count of the items in the class of each of some items."""

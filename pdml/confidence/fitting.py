@@ -9,21 +9,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy
-from tqdm import tqdm
 
 from pdml.confidence.evidence import Classes, Evidence, evidence_for
 from pdml.confidence.posterior import Belief, Posterior
+from pdml.core.progress import progress
 from pdml.images.manifest import rows_of
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
+from pdml.retrieval.task import Task
 
 log = logging.getLogger(__name__)
 
 _LEAST_CLASSES, _LEAST_QUERIES = 3, 30
 _QUERIES = 25  # of each drawn gallery that have a match, and as many that do not
 _MOST_IMAGES, _MOST_CLASSES = 20, 200  # of a class in a drawn gallery, and of its classes
-_FREEDOM = {"bias": 3.0, "strangeness": 0.2}  # how far a weight is expected to move; else 1.5
+PRIOR_STD = {"bias": 3.0, "strangeness": 0.2}  # how far a weight is expected to move; else 1.5
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def fit_on_validation(
     # A query's class is shown only by images that may ask too: training has learned the others.
     usable = torch.isin(task.gallery, task.queries) | ~has_queries[task.gallery]
     task = replace(task, gallery=task.gallery[usable])
-    queries = task.queries[task.matches() > 0] if len(task.queries) else task.queries
+    queries = task.with_matches().queries
     classes = len(task.labels[queries].unique())
     if classes < _LEAST_CLASSES or len(queries) < _LEAST_QUERIES:
         log.warning(
@@ -91,7 +91,7 @@ def fit_on_validation(
     trials = _trials(replace(task, queries=queries), galleries, np.random.default_rng(0))
     parts = [
         Outcomes.of(metric, items, trial, labelled)
-        for trial in tqdm(trials, "confidence", galleries, leave=False, delay=2)
+        for trial in progress(trials, "confidence", galleries)
         for labelled in (True, False)
     ]
     fitted = fit(Posterior(), Outcomes.concatenate(parts), len(queries))
@@ -111,14 +111,14 @@ def fit(start: Posterior, outcomes: Outcomes, queries: int) -> Posterior:
     low, middle, high = log_kappa.quantile(torch.tensor([0.05, 0.5, 0.95])).tolist()
     posterior = Posterior(start.weights, middle, max((high - low) / 3.29, 0.02), absent_share)
     first = torch.tensor(list(start.weights.values()))
-    freedom = torch.tensor([_FREEDOM.get(name, 1.5) for name in start.weights])
+    freedom = torch.tensor([PRIOR_STD.get(name, 1.5) for name in start.weights])
     moves = torch.zeros_like(first, requires_grad=True)
     optimiser = torch.optim.LBFGS([moves], max_iter=50, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
         weights = dict(zip(start.weights, first + freedom * moves, strict=True))
-        surprise = _surprise(posterior.believe(outcomes.evidence, weights), outcomes)
+        surprise = negative_log_likelihood(posterior.believe(outcomes.evidence, weights), outcomes)
         total = surprise.mean() + moves.square().sum() / (2 * queries)
         total.backward()
         return total
@@ -128,7 +128,7 @@ def fit(start: Posterior, outcomes: Outcomes, queries: int) -> Posterior:
     return replace(posterior, weights=dict(zip(start.weights, values, strict=True)))
 
 
-def _surprise(belief: Belief, outcomes: Outcomes) -> Tensor:
+def negative_log_likelihood(belief: Belief, outcomes: Outcomes) -> Tensor:
     """−log P of the true label or "unknown"; without labels, of whether the top match is right.
 
     A query whose label is no candidate counts as unknown: every candidate is wrong for it too.

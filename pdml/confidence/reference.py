@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 from pdml.retrieval.search import all_distances
+from pdml.retrieval.task import Task
 
 _QUERIES, _MATCHES = 500, 20  # the most that are drawn, and for each query
 
@@ -32,13 +32,12 @@ class Reference:
     def of(cls, metric: Metric, items: Embeddings, task: Task) -> "Reference | None":
         """None if no query has both kinds of match."""
         rng = np.random.default_rng(0)
-        queries = task.queries[task.matches() > 0] if len(task.queries) else task.queries
+        queries = task.with_matches().queries
         if not len(queries) or len(task.labels[task.gallery].unique()) < 2:
             return None
         queries, true = queries[rng.permutation(len(queries))[:_QUERIES]], []
         for query in queries:
-            rows = task.gallery[task.labels[task.gallery] == task.labels[query]]
-            rows = rows[task.groups[rows] != task.groups[query]]
+            rows = task.candidates(query)[0]
             rows = rows[rng.permutation(len(rows))[:_MATCHES]]
             true.append(all_distances(metric, items[query], items[rows])[0].cpu())
         false = replace(task, queries=queries, groups=task.labels).search(metric, items, 1)

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import errno
 import os
@@ -7,6 +7,10 @@ from importlib.util import find_spec
 
 class PdmlError(ValueError):
     """Something the user can put right. The command line prints it without a traceback."""
+
+
+class DownloadError(PdmlError):
+    """Pretrained weights could not be fetched."""
 
 
 def is_full_disk(error: Exception) -> bool:

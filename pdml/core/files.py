@@ -46,7 +46,9 @@ def read_json(path: Path) -> Any:
 
 
 def package_digest(name: str) -> str:
-    """A name for the code of one of pdml's packages, wherever it is installed."""
-    folder = Path(__file__).parents[1] / name
-    files = sorted([*folder.rglob("[!.]*.py"), *folder.rglob("[!.]*.html")])
-    return digest([(file.relative_to(folder).as_posix(), file_digest(file)) for file in files])
+    """A name for the code of a package or module of pdml, such as `pipeline.train`."""
+    path = Path(__file__).parents[1].joinpath(*name.split("."))
+    if not path.is_dir():
+        return digest(file_digest(path.with_suffix(".py")))
+    files = sorted(file for kind in ("py", "html", "js") for file in path.rglob(f"[!.]*.{kind}"))
+    return digest([(file.relative_to(path).as_posix(), file_digest(file)) for file in files])

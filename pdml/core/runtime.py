@@ -15,9 +15,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from tqdm import tqdm
 
 from pdml.core.errors import PdmlError
+from pdml.core.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Runtime:
 
     def progress(self, items: Iterable[T], name: str, total: int) -> Iterable[T]:
         """A progress bar, on the first process, once the work has taken a moment."""
-        return tqdm(items, name, total, leave=False, delay=2, disable=not self.is_first)
+        return progress(items, name, total) if self.is_first else items
 
 
 def _why_no_cuda() -> str:

@@ -1,7 +1,7 @@
 """The metrics of a model on a test set, beside its untrained backbone's and its own ablations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -11,14 +11,16 @@ from torch import Tensor
 from pdml.confidence.evidence import NEIGHBOURS
 from pdml.confidence.posterior import Posterior
 from pdml.core.files import digest
+from pdml.evaluation.ablations import ablations
+from pdml.evaluation.confidence import confidences, thin_galleries, trust_metrics
 from pdml.evaluation.metrics import cluster_nmi, for_cosine
 from pdml.evaluation.statistics import recall_interval
-from pdml.evaluation.trust import confidences, thin_galleries, trust_metrics
 from pdml.images.manifest import boxes
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task, mean_scores, query_scores, scored_search
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
+from pdml.retrieval.scores import mean_scores, query_scores, scored_search
 from pdml.retrieval.search import Neighbours
+from pdml.retrieval.task import Task
 
 SHOWN = 5
 """How many of each query's neighbours the table of queries keeps."""
@@ -38,7 +40,7 @@ class Evaluation:
     """A row for each class, worst first."""
 
 
-def evaluate(
+def evaluate_test_set(
     test: pd.DataFrame,
     items: Embeddings,
     untrained: Tensor,
@@ -91,21 +93,6 @@ def _queries(items: Embeddings, task: Task, found: Neighbours) -> pd.DataFrame:
     for j in range(min(SHOWN, rows.shape[1])):
         columns |= {f"neighbour_{j + 1}": rows[:, j], f"distance_{j + 1}": found.distances[:, j]}
     return pd.DataFrame({k: v.numpy() for k, v in columns.items()}, index=task.queries.tolist())
-
-
-def ablations(metric: Metric, items: Embeddings) -> dict[str, tuple[Metric, Embeddings]]:
-    """Other distances between the same embeddings."""
-    euclidean = Metric.euclidean(metric.mixing.device)
-    levels, size = items.levels.shape[1:]
-    if levels == 1:
-        raw = items.vectors * items.kappa[:, None]
-        return {"euclidean": (euclidean, Embeddings.from_vectors(raw))}
-    vectors = {f"level{level + 1}": items.levels[:, level] for level in range(levels)}
-    vectors["joined"] = items.levels.flatten(1)
-    no_edges = torch.eye(size, device=metric.mixing.device).expand_as(metric.mixing)
-    return {name: (euclidean, Embeddings.from_vectors(v)) for name, v in vectors.items()} | {
-        "weighted": (replace(metric, mixing=no_edges), items)
-    }
 
 
 def class_table(queries: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:

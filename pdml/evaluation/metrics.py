@@ -14,9 +14,10 @@ from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from torch import Tensor
 
 from pdml.core.errors import PdmlError
-from pdml.models.embeddings import Embeddings, common_maker
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task, mean_scores, query_scores
+from pdml.network.embeddings import Embeddings, common_maker, unwrapped
+from pdml.network.metric import Metric
+from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.task import Task
 
 
 def retrieval_metrics(
@@ -40,6 +41,7 @@ def retrieval_metrics(
         raise PdmlError(f"ks must be numbers from 1 up, not {ks}")
     if (gallery is None) != (gallery_labels is None):
         raise PdmlError("give gallery and gallery_labels together")
+    embeddings, gallery = unwrapped(embeddings), unwrapped(gallery)
     common_maker([embeddings, gallery])
     items, names = _labelled(embeddings, labels)
     count, task = len(items), Task.leave_one_out(names)

@@ -18,9 +18,9 @@ def recall_interval(right: pd.Series, labels: pd.Series) -> tuple[float, float]:
     if len(residuals) > 1 and residuals.any():
         variance = (residuals**2).sum() / trials**2 * len(residuals) / (len(residuals) - 1)
         trials = min(trials, share * (1 - share) / variance)
-    pull = norm.ppf(0.975) ** 2 / trials
-    middle = (share + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    z2_over_n = norm.ppf(0.975) ** 2 / trials
+    middle = (share + z2_over_n / 2) / (1 + z2_over_n)
+    reach = np.sqrt(z2_over_n * share * (1 - share) + z2_over_n**2 / 4) / (1 + z2_over_n)
     return max(0.0, float(middle - reach)), min(1.0, float(middle + reach))
 
 

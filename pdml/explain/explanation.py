@@ -17,8 +17,8 @@ from pdml.explain.summary import summary
 from pdml.explain.view import View
 from pdml.images.loading import as_floats
 from pdml.images.transforms import Preprocessing
-from pdml.models.metric import Metric
-from pdml.models.network import Network
+from pdml.network.metric import Metric
+from pdml.network.network import Network
 
 _LONGEST = 900  # pixels a side, of a photograph that is kept to be shown
 Places = TypeVar("Places", Part, Clue)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pdml.core.runtime import full_precision
 from pdml.explain.view import View
-from pdml.models.metric import Metric
+from pdml.network.metric import Metric
 
 _RANKED = 128  # the most reliable nodes, among which the shown ones are chosen
 _SHOWN = 3  # alike nodes, and as many different ones

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pdml.models.backbone import Backbone
+from pdml.network.backbone import Backbone
 
 
 def private_copy(backbone: Backbone) -> Backbone:

@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate, normalize
 
 from pdml.core.runtime import full_precision
 from pdml.explain.taps import hold_attention_and_scales, on_grid, private_copy, run_tapped
-from pdml.models.network import Network, Projection
+from pdml.network.network import Network, Projection
 
 _FINEST = 32  # places a side, on which images are compared
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
-from pdml.core.errors import PdmlError, require_extra
+from pdml.core.errors import PdmlError
 from pdml.core.files import atomic
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
+from pdml.core.progress import progress
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 from pdml.retrieval.search import Neighbours, all_distances, search
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class Shortlists:
 
     def _catch_up(self) -> None:
         missing = self.worker.call("keep_only", np.unique(self.ids))
-        for start in tqdm(range(0, len(missing), 8192), "indexing", leave=False, delay=2):
+        for start in progress(range(0, len(missing), 8192), "indexing"):
             ids = missing[start : start + 8192]
             rows = torch.from_numpy(self.order[np.searchsorted(self.ids, ids)])
             self.worker.call("add", self._vectors(self.items.take(rows)), ids)
@@ -115,7 +115,6 @@ def _recall(found: torch.Tensor, exact: torch.Tensor) -> float:
 
 class _Worker:
     def __init__(self) -> None:
-        require_extra("faiss", "approximate", "An approximate index")
         command = [sys.executable, "-P", str(Path(__file__).with_name("faiss_worker.py"))]
         self.process: Any = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True

@@ -12,10 +12,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from pdml.core.errors import PdmlError
+from pdml.gallery.folder import FILE, FORMAT_1_FILE, missing, require_gallery
 from pdml.gallery.store import Item, Source, Store
 
 FORMAT = 2
-FILE, FORMAT_1_FILE = "gallery.sqlite", "items.safetensors"
 _PATIENCE = 600  # seconds to wait for another process's transaction
 
 
@@ -28,7 +28,7 @@ def reading(folder: Path, missing_ok: bool = False) -> Iterator[Store]:
                 yield store
                 return
     if not (folder / FORMAT_1_FILE).exists() and not missing_ok:
-        raise _missing(folder)
+        raise missing(folder)
     _refuse_other_files(folder)
     with _connected("", folder) as store:  # SQLite's name for a temporary database
         store.run("BEGIN")
@@ -47,8 +47,8 @@ def writing(folder: Path, create: bool = False, unseen: bool = False) -> Iterato
     if create:
         _refuse_other_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
-    elif not (folder / FILE).exists() and not (folder / FORMAT_1_FILE).exists():
-        raise _missing(folder)
+    else:
+        require_gallery(folder)
     with _connected(folder / FILE, folder) as store:
         store.run("BEGIN IMMEDIATE")
         if not _is_made(store):
@@ -99,10 +99,6 @@ def _is_made(store: Store) -> bool:
     if version not in (0, FORMAT):
         raise _too_new(store.folder, version)
     return version == FORMAT
-
-
-def _missing(folder: Path) -> PdmlError:
-    return PdmlError(f"there is no gallery in {folder}: make one with `pdml index`")
 
 
 def _too_new(folder: Path, version: object) -> PdmlError:

@@ -1,14 +1,12 @@
 """A gallery in memory."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -17,19 +15,19 @@ from pdml.confidence.posterior import Posterior
 from pdml.core.errors import PdmlError
 from pdml.gallery.approximate import Shortlists
 from pdml.gallery.calibration import Calibration
-from pdml.gallery.database import damaged, reading
-from pdml.gallery.store import Store
 from pdml.images.reading import Box, Source, as_sources
-from pdml.models.embeddings import Embeddings
+from pdml.model.answers import Answer, make_answers
+from pdml.model.model import Embedded, LabelledEmbeddings, Model
+from pdml.network.embeddings import Embeddings, HoldsEmbeddings
 from pdml.retrieval.search import Neighbours, search
-from pdml.serving.answers import Answer, make_answers
-from pdml.serving.model import Model, load
 
 
 @dataclass(frozen=True, eq=False)
-class Gallery(Embeddings):
+class Gallery(LabelledEmbeddings):
     """Embedded images, with the model that embedded them. A slice of one is a gallery too."""
 
+    folder: Path
+    embeddings: Embeddings
     table: pd.DataFrame
     """Each image's `path`, `label`, `box`, and the `id` and `vector` under which it is stored."""
     model: Model
@@ -50,23 +48,21 @@ class Gallery(Embeddings):
 
     @cached_property
     def classes(self) -> Classes:
-        return Classes.of(self.table["label"], self)
+        return Classes.of(self.table["label"], self.embeddings)
 
     @property
     def posterior(self) -> Posterior | None:
         """As `pdml calibrate` fitted it, or else the model's."""
         return self.calibration.posterior if self.calibration else self.model.posterior
 
-    def __getitem__(self, index: Any) -> Embeddings:
-        chosen, rows = super().__getitem__(index), torch.arange(len(self))[index]
-        if rows.ndim > 1:
-            return chosen
-        table = self.table.iloc[rows.reshape(-1).numpy()].reset_index(drop=True)
-        return replace(self, **chosen.tensors(), table=table, shortlists=None)  # type: ignore[arg-type]
+    def __getitem__(self, index: Any) -> "Gallery":
+        rows = torch.arange(len(self))[index].reshape(-1)
+        table = self.table.iloc[rows.numpy()].reset_index(drop=True)
+        return replace(self, embeddings=self.embeddings[index], table=table, shortlists=None)
 
     def query(
         self,
-        images: Source | Iterable[Source] | Embeddings,
+        images: Source | Iterable[Source] | Embedded,
         k: int = 5,
         *,
         absent_share: float | None = None,
@@ -77,7 +73,7 @@ class Gallery(Embeddings):
 
         Args:
             absent_share: the share of queries that you expect the gallery to have no match for.
-            boxes: for each image, the part to ask with.
+            boxes: for each image, the part to search with.
             skip_unreadable: answer an unreadable image with its `error`, and go on.
         """
         if k < 1:
@@ -89,9 +85,8 @@ class Gallery(Embeddings):
             metric, table = self.model.metric, self.table
             return make_answers(names, metric, items, found, k, table, self.classes, posterior)
 
-        if isinstance(images, Embeddings):
-            self.model.require_own(images)
-            return answer(list(map(str, range(len(images)))), images)
+        if isinstance(images, Embeddings | HoldsEmbeddings):
+            return answer(list(map(str, range(len(images)))), self.model.own(images))
         sources, answers = as_sources(images), []
         for rows, result in self.model.embed_batches(sources, boxes, "searching"):
             names = [_name(sources[row], row) for row in rows]
@@ -107,54 +102,8 @@ class Gallery(Embeddings):
         """Exact, unless the gallery has an approximate index."""
         if self.shortlists:
             return self.shortlists.neighbours(items, k)
-        return search(self.model.metric, items, self, k)
+        return search(self.model.metric, items, self.embeddings, k)
 
 
 def _name(source: Source, number: int) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else str(number)
-
-
-def load_gallery(folder: str | Path, device: str = "auto", exact: bool = False) -> Gallery:
-    """Load what `pdml index` wrote. With `exact`, its approximate index is not used."""
-    gallery = read_gallery(Path(folder), device, exact)
-    if gallery.calibration:
-        gallery.calibration.warn_if_outgrown(Counter(gallery.table["label"]))
-    return gallery
-
-
-def read_gallery(folder: Path, device: str, exact: bool = False) -> Gallery:
-    with reading(folder) as store:
-        model = load(folder / "model", device)
-        store.run("BEGIN")  # so that no writer comes between the reads
-        if store.fact("model") != model.identity:
-            raise damaged(folder, "its model was replaced")
-        if not len(store):
-            raise PdmlError(f"the gallery in {folder} holds no images: add some with `pdml index`")
-        try:
-            items, table = _read_items(store, model)
-            calibration = Calibration.stored_in(store)
-        except ValueError as error:
-            raise damaged(folder, error) from error
-        sources, is_approximate = list(store.sources()), store.fact("approximate") and not exact
-    shortlists = None
-    if is_approximate:
-        shortlists = Shortlists.read(folder, model.metric, items, table["vector"].to_numpy())
-    fields = items.levels, items.spreads, items.kappa
-    return Gallery(*fields, table, model, calibration, sources, shortlists, maker=model.identity)
-
-
-def _read_items(store: Store, model: Model) -> tuple[Embeddings, pd.DataFrame]:
-    """A batch at a time, so that the vectors are in memory only once."""
-    count, start, (levels, size) = len(store), 0, model.shape
-    floats = np.empty((count, (2 * levels - 1) * size + 1), np.float32)
-    table = {name: np.empty(count, object) for name in ("path", "label", "box")}
-    table |= {name: np.empty(count, np.int64) for name in ("id", "vector")}
-    for columns, batch in store.batches():
-        rows, start = slice(start, start + len(batch)), start + len(batch)
-        floats[rows] = batch
-        for name, values in columns.items():
-            table[name][rows] = np.fromiter(values, table[name].dtype)
-    if start < count:
-        raise ValueError("vectors are missing")
-    series = {name: pd.Series(values, dtype=values.dtype) for name, values in table.items()}
-    return Embeddings.from_floats(floats, model.shape), pd.DataFrame(series)

@@ -12,13 +12,15 @@ from pdml.core.files import atomic, file_digest, write_json
 from pdml.gallery import approximate as faiss_index
 from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import reading, writing
-from pdml.gallery.gallery import read_gallery
+from pdml.gallery.folder import model_for
 from pdml.gallery.listing import Listing
+from pdml.gallery.loading import read_gallery
 from pdml.gallery.store import Item, Items, Store
+from pdml.images.manifest import any_file_name
 from pdml.images.reading import read_image
-from pdml.models.embeddings import Embeddings
-from pdml.models.storage import DESCRIPTION, WEIGHTS
-from pdml.serving.model import Model
+from pdml.model.model import Model, load
+from pdml.network.embeddings import Embeddings
+from pdml.network.folder import DESCRIPTION, WEIGHTS
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +28,32 @@ _SAVE_EVERY = 1024  # embedded images, which an interrupted run then need not em
 _GROWTH = 0.25  # of a gallery, after which its approximate index is built again
 
 
+@any_file_name()
 def index(
-    source: Path,
-    folder: Path,
-    model: Model,
+    images: str | Path,
+    out: str | Path,
+    model: Model | str | Path | None = None,
     *,
-    has_labels: bool | None = None,
+    labels: bool | None = None,
+    approximate: bool | None = None,
     skip_unreadable: bool = False,
+    device: str = "auto",
 ) -> None:
-    """Embed a folder, CSV or image into the gallery in `folder`, reusing all that has not changed.
+    """Embed a folder, CSV or image into the gallery `out`, reusing all that has not changed.
 
     Readers see all of the change at once, or none of it. Other sources' images stay.
+
+    Args:
+        model: a model or its folder. By default the gallery's own, or else `data/model`.
+        labels: whether the folders' names are labels. The gallery remembers it.
+        approximate: True adds a faiss index for fast search, and False deletes it.
     """
+    source, folder = Path(images), Path(out)
+    if not isinstance(model, Model):
+        model = load(model or model_for(folder), device)
     with reading(folder, missing_ok=True) as store:
         _require_same(model, store)
-        listing = Listing.of(source, store, has_labels)
+        listing = Listing.of(source, store, labels)
         missing = _without_vectors(listing.items, store)
     embedded, failed = 0, set()
     while True:  # once, unless another writer has dropped a vector that this run counted on
@@ -57,6 +70,7 @@ def index(
                 _take_confidence(model, store)
                 break
     _report(folder, model, listing, embedded, dropped)
+    update_approximate(folder, approximate, device)
 
 
 def update_approximate(folder: Path, wanted: bool | None, device: str) -> None:
@@ -74,7 +88,9 @@ def update_approximate(folder: Path, wanted: bool | None, device: str) -> None:
     if not is_there or added - facts["added"] > _GROWTH * facts["images"]:
         gallery = read_gallery(folder, device, exact=True)
         ids = gallery.table["vector"].to_numpy()
-        shortlists, recall = faiss_index.Shortlists.build(gallery.model.metric, gallery, ids)
+        shortlists, recall = faiss_index.Shortlists.build(
+            gallery.model.metric, gallery.embeddings, ids
+        )
         facts = {"added": added, "images": len(gallery), "recall": recall}
         with writing(folder) as store:
             shortlists.write(folder)

@@ -13,10 +13,10 @@ from pdml.confidence.posterior import Posterior
 from pdml.core.errors import PdmlError, require_extra
 from pdml.core.files import atomic
 from pdml.gallery.gallery import Gallery
-from pdml.models.embeddings import Embeddings
+from pdml.model.answers import Answer, make_answers
+from pdml.model.model import Model
+from pdml.network.embeddings import Embeddings
 from pdml.retrieval.search import search
-from pdml.serving.answers import Answer, make_answers
-from pdml.serving.model import Model
 
 FORMAT = 1
 _GROUP = 8192  # rows written at once
@@ -28,7 +28,7 @@ def export_parquet(gallery: Gallery, path: Path) -> None:
     from pyarrow.parquet import ParquetWriter
 
     posterior = gallery.posterior and asdict(gallery.posterior)
-    facts = {"format": FORMAT, "model": gallery.maker, "classes": gallery.classes.count}
+    facts = {"format": FORMAT, "model": gallery.model.identity, "classes": gallery.classes.count}
     shared = json.dumps(facts | {"posterior": posterior})
 
     def text(values: pd.Series) -> Any:
@@ -38,7 +38,7 @@ def export_parquet(gallery: Gallery, path: Path) -> None:
         columns = {"id": part.table["id"], "box": pa.array(part.table["box"], pa.list_(pa.int32()))}
         columns |= {name: text(part.table[name]) for name in ("path", "label")}
         vectors = gallery.model.search_vectors(part).numpy()
-        for name, values in {"vector": vectors, "embedding": part.floats()}.items():
+        for name, values in {"vector": vectors, "embedding": part.embeddings.floats()}.items():
             columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         return pa.table(columns | {"gallery": [shared] * len(part)})
 
@@ -55,7 +55,7 @@ def rank(
     Args:
         rows: anything that `pandas.DataFrame` takes, with the exported columns.
     """
-    model.require_own(item)
+    item = model.own(item)
     table = pd.DataFrame(rows)
     needed = ["id", "path", "label", "box", "embedding", "gallery"]
     if len(item) != 1 or table.empty or not set(needed) <= set(table):

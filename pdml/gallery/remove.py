@@ -1,6 +1,6 @@
 """Taking images out of a gallery. It needs no model, and no file needs to exist any more."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from pdml.core.errors import PdmlError
@@ -9,11 +9,11 @@ from pdml.gallery.paths import spellings
 from pdml.gallery.store import Item
 
 
-def remove(paths: Sequence[Path], folder: Path) -> int:
+def remove(paths: str | Path | Iterable[str | Path], gallery: str | Path) -> int:
     """Remove files, all under folders, or all that indexed tables list, and count the images."""
-    with writing(folder) as store:
+    with writing(Path(gallery)) as store:
         items = set()
-        for path in paths:
+        for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
             found: list[Item] = []
             for name in spellings(path):
                 if not (found and Path(name) == path.resolve() and path.is_symlink()):  # its target

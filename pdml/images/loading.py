@@ -1,21 +1,25 @@
 """Batches of pixels, for rows of a manifest."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import repeat, starmap
 from os import PathLike
 
 import numpy as np
 import pandas as pd
 import torch
+from loky import BrokenProcessPool, get_reusable_executor
+from PIL.Image import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from pdml.core.errors import PdmlError
 from pdml.images.manifest import boxes
 from pdml.images.reading import READERS, Box, Source, name_of, read_image
 from pdml.images.transforms import Augmentation, Preprocessing
+
+_IDLE_SECONDS = 120  # after which a loader process ends
 
 
 @dataclass(frozen=True)
@@ -38,23 +42,25 @@ class Pixels:
         sources, boxes = [self.sources[row] for row in rows], [self.boxes[row] for row in rows]
         return replace(self, sources=sources, boxes=boxes)
 
+    def image(self, row: int) -> Image:
+        """One image, decoded as `read` decodes it."""
+        return read_image(self.sources[row], self.boxes[row], self.preprocessing.min_decode_side)
+
     def read(self, seeds: Iterable[int] | None = None) -> np.ndarray:
         """All the images as bytes (n, S, S, 3), read on the cores that would wait for them."""
         # Threads cannot share an open file, and the same one may be given twice.
         is_open = not all(isinstance(source, str | PathLike | bytes) for source in self.sources)
         seeds = repeat(0) if seeds is None else seeds
         with ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS)) as pool:
-            return np.stack(list(pool.map(self._square, self.sources, self.boxes, seeds)))
+            return np.stack(list(pool.map(self._square, range(len(self)), seeds)))
 
-    def _square(self, source: Source, box: Box | None, seed: int) -> np.ndarray:
+    def _square(self, row: int, seed: int) -> np.ndarray:
         if self.augmentation is not None:
-            rng = np.random.default_rng(seed)
-            return self.augmentation(read_image(source, box), self.preprocessing, rng)
-        image = read_image(source, box, self.preprocessing.enough)
-        try:
-            return self.preprocessing(image)
-        except PdmlError as error:
-            raise PdmlError(f"{name_of(source)}: {error}") from None
+            image, rng = read_image(self.sources[row], self.boxes[row]), np.random.default_rng(seed)
+            return self.augmentation(image, self.preprocessing, rng)
+        image = self.image(row)
+        self.preprocessing.require_fit(*image.size, f"{name_of(self.sources[row])}: ")
+        return self.preprocessing(image)
 
 
 def as_floats(images: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
@@ -72,40 +78,26 @@ def load_batches(
     seeds: Sequence[np.ndarray] | None = None,
 ) -> Iterator[Tensor]:
     """The pixels of each batch of row numbers, on the device. `seeds` is shaped like `batches`."""
-    loader = _IDLE.pop(workers, None) or _Loader(workers)
-    loader.jobs[:] = zip(
-        map(pixels.take, batches), batches if seeds is None else seeds, strict=True
-    )
-    for images in loader.batches:
+    jobs = zip(map(pixels.take, batches), batches if seeds is None else seeds, strict=True)
+    for images in _read_ahead(jobs, workers) if workers else starmap(Pixels.read, jobs):
         yield as_floats(images, device)
-    loader.jobs.clear()
-    _IDLE[workers] = loader
 
 
-class _Loader:
-    """Processes that read any images, and so can serve one epoch after another.
+def _read_ahead(jobs: Iterable[tuple[Pixels, np.ndarray]], workers: int) -> Iterator[np.ndarray]:
+    """Read in processes that last from one epoch to the next.
 
-    They send arrays, which go through a pipe. Tensors would go through shared memory, of which a
-    container has 64 MB.
+    They send arrays through a pipe, and not through shared memory, of which a container has 64 MB.
     """
-
-    def __init__(self, workers: int) -> None:
-        self.jobs: list[tuple[Pixels, np.ndarray]] = []
-        self.batches = DataLoader(
-            _Reader(),
-            batch_size=None,
-            sampler=self.jobs,
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            collate_fn=np.asarray,
-            generator=torch.Generator(),  # or the loader would draw from the caller's
-        )
-
-
-class _Reader(Dataset[np.ndarray]):
-    def __getitem__(self, job: tuple[Pixels, np.ndarray]) -> np.ndarray:
-        return job[0].read(job[1])
-
-
-_IDLE: dict[int, _Loader] = {}
-"""Loaders that are not in use, by their number of processes."""
+    pool = get_reusable_executor(workers, timeout=_IDLE_SECONDS, env={"OMP_NUM_THREADS": "1"})
+    pending: deque[Future] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(Pixels.read, *job))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenProcessPool:
+        raise PdmlError(
+            "an image loader died, probably for lack of memory: lower hardware.workers"
+        ) from None

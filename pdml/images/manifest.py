@@ -11,7 +11,8 @@ A *manifest* is a listing that has been checked and split. It always has `MANIFE
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -40,12 +41,14 @@ _NUMBERS |= dict.fromkeys(BOX_COLUMNS, "Int64")
 _FLAGS = {"is_query": "bool", "is_gallery": "bool"}
 
 
-def allow_any_file_name() -> None:
-    """With pyarrow installed, pandas would refuse a name that is not valid UTF-8.
+@contextmanager
+def any_file_name() -> Iterator[None]:
+    """Let tables hold names that are not valid UTF-8, which pandas refuses if it has pyarrow.
 
-    The setting is the whole process's, so only the commands and the stages call this.
+    It is also a decorator.
     """
-    pd.set_option("mode.string_storage", "python")
+    with pd.option_context("mode.string_storage", "python"):
+        yield
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

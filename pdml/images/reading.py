@@ -3,14 +3,14 @@
 import io
 import os
 import struct
-import warnings
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+from pillow_heif import HeifImageFile, is_supported
 
 from pdml.core.errors import PdmlError
 from pdml.images.colour import from_array, to_srgb, with_low_bytes
@@ -37,11 +37,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-register_heif_opener()
-# Pillow's own limits are below what phones and photo editors write.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)
+_TEXT_LIMIT, _TEXT_LOCK = 2**24, threading.Lock()
 
 
 def read_image(source: Source, box: Box | None = None, side: int | None = None) -> Image.Image:
@@ -122,8 +118,33 @@ def _load(source: Any, side: int | None) -> Image.Image:
     )
 
 
+def open_image(file: BinaryIO) -> ImageFile.ImageFile:
+    """Read a file's header. HEIC is opened without registering a plugin in the host's Pillow."""
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError:
+        file.seek(0)
+        if not is_supported(file.read(64)):
+            raise
+        file.seek(0)
+        return HeifImageFile(file)
+
+
 def _from_file(file: BinaryIO, side: int | None, suffix: str = "") -> Image.Image:
-    image = Image.open(file)
+    """Photo editors write more text into a PNG than Pillow allows, so a refusal is tried again."""
+    try:
+        return _decode_file(file, side, suffix)
+    except ValueError:
+        with _TEXT_LOCK:
+            limit, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _TEXT_LIMIT
+            try:
+                return _decode_file(file, side, suffix)
+            finally:
+                PngImagePlugin.MAX_TEXT_CHUNK = limit
+
+
+def _decode_file(file: BinaryIO, side: int | None, suffix: str) -> Image.Image:
+    image = open_image(file)
     if image.format == "TIFF" and suffix in CAMERA_RAW:  # of which Pillow reads the thumbnail
         raise UnidentifiedImageError
     is_large = _LARGE < image.width * image.height <= MAX_PIXELS

@@ -30,7 +30,7 @@ class Preprocessing:
         return np.asarray(functional.center_crop(image, [self.size, self.size]))
 
     @property
-    def enough(self) -> int:
+    def min_decode_side(self) -> int:
         """The shorter side beyond which more pixels hardly change an embedding."""
         return round(2 * self.size / (self.crop or 1))
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pdml.distributions.bessel import log_normalizer, precise
-from pdml.distributions.nivmf import log_mean_density
-from pdml.distributions.vmf import VonMisesFisher, vmf_divergence
+from pdml.losses.bessel import log_normalizer, precise
+from pdml.losses.nivmf import log_mean_density
+from pdml.losses.vmf import VonMisesFisher, vmf_divergence
 
 
 def cos(images: Tensor, proxies: Tensor, log_kappa: Tensor | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from pdml.core.errors import PdmlError
 from pdml.core.linalg import unit
-from pdml.distributions.bessel import mean_cosine, precise, rounded
+from pdml.losses.bessel import mean_cosine, precise, rounded
 from pdml.losses.distances import DISTANCES
 from pdml.losses.proxy_anchor import ProxyAnchor
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from pdml.core.linalg import inner, unit
 from pdml.losses.pairs import Margin
 from pdml.losses.proxy_anchor import ProxyAnchor
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 
 
 def proxy_distances(metric: Metric, batch: Embeddings, proxies: Sequence[Tensor]) -> Tensor:

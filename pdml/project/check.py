@@ -12,7 +12,7 @@ from dvc.repo import Repo
 
 from pdml.core.errors import PdmlError
 from pdml.core.files import read_json
-from pdml.params import load_params
+from pdml.project.params import load_params
 
 METRICS, FACTS = "reports/metrics.json", "reports/evaluation.json"
 VALIDATION = "reports/validation.json"
@@ -58,9 +58,8 @@ def _read(name: str, revision: str | None = None) -> dict[str, Any]:
 def _stale_stages() -> list[str]:
     """Hash the inputs as the first stage does, and ask DVC about the stages that follow."""
     hashing = [sys.executable, "-m", "stages.download"]
-    if (done := subprocess.run(hashing, capture_output=True, text=True, check=False)).returncode:
-        cause = done.stderr.strip().rpartition("error: ")[2]
-        raise PdmlError(f"cannot tell whether the metrics are fresh: {cause}")
+    if subprocess.run(hashing, stdout=subprocess.DEVNULL, check=False).returncode:
+        raise PdmlError("the download stage failed as shown above, so the metrics may be stale")
     try:
         with Repo() as repo:
             changes = repo.status(targets=["evaluate"], with_deps=True)

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from yaml import safe_load
 
 from pdml.core.errors import PdmlError
 from pdml.core.files import atomic
-from pdml.params import parse_params, read_yaml
+from pdml.project.params import parse_params, read_yaml
 
 _OF_THE_DATA = ("dataset.", "check.")
 
 
 def presets() -> dict[str, dict[str, Any]]:
-    return YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+    return safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
 
 def preset_values(name: str, data: Path | None = None, project: Path = Path()) -> dict[str, Any]:
@@ -67,9 +68,9 @@ def set_params(path: Path, values: dict[str, Any]) -> None:
     """Set dotted keys in a params file. It is left as it was unless the result is valid."""
     if not path.is_file():
         raise PdmlError(f"there is no {path} here: go to a project, or make one with `pdml init`")
-    document = overlay(read_yaml(path), values)
-    parse_params(document)
-    yaml = YAML()
+    parse_params(overlay(read_yaml(path), values))
+    yaml = YAML()  # which keeps the comments
+    document = overlay(yaml.load(path), values)
     yaml.width = 4096
     yaml.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")

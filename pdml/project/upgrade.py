@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from pdml.core.errors import PdmlError
 from pdml.core.files import atomic
-from pdml.params import read_yaml
+from pdml.project.params import read_yaml
 from pdml.project.presets import portable, set_params
 from pdml.project.template import template_files
 
@@ -68,7 +68,9 @@ def _current_texts(folder: Path) -> dict[str, str]:
     template = template_files()
     texts = {name: text for name, text in template.items() if name.startswith("stages/")}
     ignored = _with_own_lines(template[".gitignore"], _text(folder / ".gitignore"), folder)
-    yaml, old, pipeline = YAML(), read_yaml(folder / "dvc.yaml"), io.StringIO()
+    read_yaml(folder / "dvc.yaml")  # to refuse a broken file with a plain message
+    yaml, pipeline = YAML(), io.StringIO()
+    old = yaml.load(folder / "dvc.yaml")
     yaml.indent(sequence=4, offset=2)
     yaml.width = 4096
     old["stages"].update(yaml.load(template["dvc.yaml"])["stages"])

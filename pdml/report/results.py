@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from pdml.explain.attribute import Triplet
+from pdml.evaluation.attribution import Triplet
 from pdml.images.manifest import boxes
 from pdml.images.reading import read_image
 from pdml.report.sheet import one_line

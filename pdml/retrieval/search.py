@@ -14,8 +14,8 @@ from torch import Tensor
 
 from pdml.core.errors import PdmlError
 from pdml.core.runtime import full_precision
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 
 _BLOCK = 2**24  # bounds held at once: queries × gallery items
 _CHUNK = 2**19  # nodes of one level scored at once: pairs × M, to stay in the CPU's cache

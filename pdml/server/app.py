@@ -21,9 +21,9 @@ from pdml.core.errors import PdmlError
 from pdml.explain.places import Part
 from pdml.gallery.gallery import Gallery
 from pdml.images.reading import read_image
+from pdml.model.answers import Answer
 from pdml.report.places import places_figure
 from pdml.server.service import Service
-from pdml.serving.answers import Answer
 
 MAX_UPLOAD = 50_000_000
 """Bytes in one request."""

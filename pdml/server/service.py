@@ -10,7 +10,8 @@ from fastapi import HTTPException
 
 from pdml.core.errors import PdmlError
 from pdml.gallery.database import revision
-from pdml.gallery.gallery import Gallery, load_gallery
+from pdml.gallery.gallery import Gallery
+from pdml.gallery.loading import load_gallery
 
 T = TypeVar("T")
 

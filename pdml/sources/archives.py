@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
-from tqdm import tqdm
-
 from pdml.core.errors import PdmlError
 from pdml.core.files import atomic, file_digest
+from pdml.core.progress import progress
 from pdml.sources.hashes import file_digests
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -101,7 +100,7 @@ def _untar(archive: Path, folder: Path) -> None:
         raise PdmlError("unpacking tar files safely needs Python 3.11.4 or later")
     with tarfile.open(archive) as tar:
         members = _within_room(tar, lambda member: member.size, archive, folder)
-        tar.extractall(folder, tqdm(members, desc="Unpacking", unit="file"), filter="data")
+        tar.extractall(folder, progress(members, desc="Unpacking", unit="file"), filter="data")
         # Read on: tarfile stops before gzip's checksum, and takes a cut header for the end.
         while tar.fileobj.read(2**20):
             pass
@@ -116,7 +115,7 @@ def _unzip(archive: Path, folder: Path) -> None:
         zipped = zipfile.ZipFile(archive)  # the format's own code page, which Windows writes
     with zipped:
         members = _within_room(zipped.infolist(), lambda member: member.file_size, archive, folder)
-        for member in tqdm(list(members), desc="Unpacking", unit="file"):
+        for member in progress(list(members), desc="Unpacking", unit="file"):
             # Some Windows tools separate folders with backslashes.
             member.filename = member.filename.replace("\\", "/")
             if ".." in PureWindowsPath(member.filename).parts:

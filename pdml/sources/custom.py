@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.images.manifest import SPLITS, allow_any_file_name, boxes, with_test_set
+from pdml.images.manifest import SPLITS, any_file_name, boxes, with_test_set
 from pdml.images.reading import Box
 from pdml.sources import archives
 from pdml.sources.folders import common_folder, folder_labels, label_root, list_folders, role_of
@@ -39,6 +39,7 @@ def list_custom(path: Path, cache: Path) -> pd.DataFrame:
     )
 
 
+@any_file_name()
 def list_images(
     source: Path,
     known: Container[str] = (),
@@ -54,7 +55,6 @@ def list_images(
         root: that folder, if the source is a part of one that has been listed before.
         has_labels: False takes no labels. True takes even a lone folder's name.
     """
-    allow_any_file_name()
     if not source.exists():
         raise PdmlError(f"{source} does not exist")
     if source.is_file() and (_is_table(source) or not is_image(source)):
@@ -74,9 +74,9 @@ def list_images(
     return table.assign(label=folder_labels(images, root)), root
 
 
+@any_file_name()
 def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
     """The paths and boxes of images, given one by one or as folders and CSV files."""
-    allow_any_file_name()
     tables = [
         list_images(source, has_labels=False)[0]
         if source.is_dir() or _is_table(source)

@@ -1,6 +1,7 @@
 """Download an archive with progress, retries and mirrors. A bad or half file is never kept."""
 
 import ftplib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -54,7 +55,7 @@ def _fetch(mirror: Mirror, archive: Path) -> None:
 
 def _download_archive(url: str, partial: str, fetcher: pooch.Pooch) -> None:
     """Check the file while it is still pooch's temporary one, since some mirrors have no sum."""
-    choose_downloader(url, progressbar=True)(url, partial, fetcher)
+    choose_downloader(url, progressbar=sys.stderr.isatty())(url, partial, fetcher)
     require_archive(Path(partial))
 
 

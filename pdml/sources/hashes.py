@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tqdm import tqdm
-
 from pdml.core.files import file_digest, read_json, write_json
+from pdml.core.progress import progress
 from pdml.images.reading import READERS
 
 _FINE_TICK, _COARSE_TICK = 0.02, 2  # seconds, of file systems with and without fractions of one
@@ -30,8 +29,8 @@ def file_digests(paths: Sequence[str | Path], cache: Path) -> list[str]:
 def read_digests(names: Sequence[str]) -> dict[str, str]:
     """`file_digests` by name, with no memory."""
     with ThreadPoolExecutor(READERS) as pool:
-        progress = tqdm(pool.map(_digest, names), "Hashing", len(names), leave=False, delay=2)
-        return dict(zip(names, progress, strict=True))
+        hashes = progress(pool.map(_digest, names), "Hashing", len(names))
+        return dict(zip(names, hashes, strict=True))
 
 
 def stamp_of(name: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from pdml.core.errors import PdmlError
-from pdml.images.reading import CAMERA_RAW
+from pdml.images.reading import CAMERA_RAW, open_image
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif"}
 SUFFIXES |= {".heic", ".heif", ".hif", ".bmp", ".tif", ".tiff", ".jp2"}
@@ -41,7 +41,7 @@ def is_image(path: Path) -> bool:
     if path.suffix[1:2].isalpha() or not path.is_file():
         return path.suffix.lower() in SUFFIXES
     try:
-        with Image.open(path):
+        with path.open("rb") as file, open_image(file):
             return True
     except Image.DecompressionBombError:
         return True

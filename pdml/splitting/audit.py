@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pdml.images.manifest import SPLITS, rows_of
+from pdml.images.matches import count_matches, groups_of
 from pdml.splitting.holdout import MIN_CLASSES
 
 
@@ -22,13 +24,10 @@ def what_is_held_out(manifest: pd.DataFrame, split: str) -> str:
     return "images" if _shared_classes(manifest, split, "train") else "classes"
 
 
-def has_match(rows: pd.DataFrame) -> pd.Series:
+def has_match(rows: pd.DataFrame) -> np.ndarray:
     """For each query of one split, whether the gallery holds a match that it may retrieve."""
-    gallery, sequence = rows["is_gallery"], rows["sequence"]
-    in_class = gallery.groupby(rows["label"]).transform("sum")
-    in_sequence = gallery.groupby([rows["label"], sequence]).transform("sum")
-    excluded = in_sequence.where(sequence != "", gallery.astype(int))
-    return (in_class > excluded)[rows["is_query"]]
+    labels, roles = pd.factorize(rows["label"])[0], rows[["is_query", "is_gallery"]].to_numpy(bool)
+    return count_matches(labels, groups_of(rows), *roles.T) > 0
 
 
 def notes_on_splits(manifest: pd.DataFrame) -> Iterator[str]:

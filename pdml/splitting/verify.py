@@ -1,15 +1,16 @@
 """Hash and decode every image of a listing, so that training never meets a bad one."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from PIL.ExifTags import Base
-from tqdm.contrib.concurrent import thread_map
 
 from pdml.core.errors import PdmlError
 from pdml.core.files import file_digest
+from pdml.core.progress import progress
 from pdml.images.manifest import boxes
 from pdml.images.reading import READERS, Box, fit_box, read_with_exif
 from pdml.splitting.copies import thumbnail
@@ -39,14 +40,9 @@ def verify_images(
     wanted: dict[str, list[Box | None]] = {}
     for path, box in zip(listing["path"], boxes(listing), strict=True):
         wanted.setdefault(path, []).append(box)
-    found = thread_map(
-        lambda path: iter(_inspect(root, path, wanted[path])),
-        list(wanted),
-        max_workers=READERS,
-        desc="Checking images",
-        unit="image",
-    )
-    by_path = dict(zip(wanted, found, strict=True))
+    with ThreadPoolExecutor(READERS) as pool:
+        found = pool.map(lambda path: iter(_inspect(root, path, wanted[path])), wanted)
+        by_path = dict(zip(wanted, progress(found, "checking images", len(wanted)), strict=True))
     results = [next(by_path[path]) for path in listing["path"]]
     problems = [result for result in results if isinstance(result, str)]
     if problems and not skip_unreadable:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pdml.models.network import Network
+from pdml.network.network import Network
 
 
 def trainable_weights(network: Network) -> dict[str, Tensor]:

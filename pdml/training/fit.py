@@ -17,12 +17,11 @@ from pdml.core.files import atomic
 from pdml.core.runtime import Runtime
 from pdml.images.manifest import cut_sizes, rows_of
 from pdml.images.shrink import with_small_copies
-from pdml.models.architecture import Architecture
-from pdml.models.network import Network
-from pdml.models.pretrained import hub_config, preprocessing_for
-from pdml.models.trunk import Trunk
-from pdml.retrieval.scores import Task, class_numbers
+from pdml.network.network import Network
+from pdml.network.trunk import Trunk
+from pdml.retrieval.task import Task, class_numbers
 from pdml.training.blending import blends, trainable_weights
+from pdml.training.building import pretrained_network
 from pdml.training.initialise import initialise
 from pdml.training.inputs import TrainingImages
 from pdml.training.kappa import fit_kappa, kappa_sample, margin_scores
@@ -33,24 +32,6 @@ from pdml.training.validation import validate
 from pdml.training.whitening import rewhiten
 
 log = logging.getLogger(__name__)
-
-
-def pretrained_network(params: Recipe) -> Network:
-    model, train, hub = params.model, params.train, hub_config(params.model.backbone)
-    architecture = Architecture(
-        model.backbone,
-        tuple(model.stages[-model.levels :]),
-        model.pooling,
-        model.embedding_size,
-        model.edges,
-        train.frozen_stages if train.lr.backbone else None,
-        model.learned_kappa,
-        hub,
-    )
-    preprocessing = preprocessing_for(model.backbone, model.image_size, model.test_crop, hub)
-    network = Network(architecture, preprocessing, Path(model.weights) if model.weights else True)
-    network.backbone.require_whole_patches()
-    return network
 
 
 def fit(

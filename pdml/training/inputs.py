@@ -10,7 +10,7 @@ from torch import Tensor
 from pdml.images.loading import Pixels, load_batches
 from pdml.images.transforms import Augmentation
 from pdml.images.views import View
-from pdml.models.trunk import Trunk
+from pdml.network.trunk import Trunk
 from pdml.training.recipe import Augment
 
 

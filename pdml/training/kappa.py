@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pdml.images.views import View
-from pdml.models.kappa import LearnedKappa
-from pdml.models.network import Network
-from pdml.models.trunk import Trunk
-from pdml.retrieval.scores import Task
+from pdml.network.kappa import LearnedKappa
+from pdml.network.network import Network
+from pdml.network.trunk import Trunk
+from pdml.retrieval.task import Task
 
 _SAMPLE = 2000  # training images whose margins are fitted
 _LEAST_OF_A_CLASS = 30  # of them, if the class has as many

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pdml.core.runtime import Runtime
-from pdml.distributions.bessel import precise
-from pdml.models.network import Network
+from pdml.losses.bessel import precise
+from pdml.network.network import Network
 
 
 class Statistics(NamedTuple):

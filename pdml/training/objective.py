@@ -12,10 +12,10 @@ from pdml.losses.pairs import Margin, MultiSimilarity
 from pdml.losses.probabilistic import BaseLoss, ProbabilisticProxyLoss
 from pdml.losses.proxy_anchor import ProxyAnchor
 from pdml.losses.rectified import rectified_loss
-from pdml.models.cut import BetweenBlocks, cut_backbone
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import cam_correlations, spread
-from pdml.models.network import Network
+from pdml.network.cut import BetweenBlocks, cut_backbone
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import cam_correlations, spread
+from pdml.network.network import Network
 from pdml.training.moments import Moments
 from pdml.training.recipe import Recipe
 

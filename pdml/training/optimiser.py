@@ -9,7 +9,7 @@ import torch
 from timm.optim import param_groups_layer_decay
 from torch import Tensor
 
-from pdml.models.backbone import Backbone
+from pdml.network.backbone import Backbone
 from pdml.training.objective import Objective
 from pdml.training.recipe import Train
 
@@ -61,7 +61,7 @@ def _backbone_groups(backbone: Backbone, train: Train) -> list[dict[str, Any]]:
     return [group | {"base_lr": train.lr.backbone * group["lr_scale"]} for group in groups]
 
 
-def rate_factor(train: Train, epochs_done: float, step: float) -> float:
+def learning_rate_factor(train: Train, epochs_done: float, step: float) -> float:
     """What multiplies every base rate, in a step that takes the share `step` of an epoch."""
     rising = min(1, (epochs_done + step) / (train.ramp * train.epochs)) if train.ramp else 1
     if train.schedule == "step":

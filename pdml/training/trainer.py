@@ -11,11 +11,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pdml.core.errors import PdmlError
 from pdml.core.runtime import fast_layout
-from pdml.models.cut import freeze
+from pdml.network.cut import freeze
 from pdml.training.inputs import TrainingImages
 from pdml.training.moments import Moments
 from pdml.training.objective import Objective
-from pdml.training.optimiser import build_optimiser, rate_factor
+from pdml.training.optimiser import build_optimiser, learning_rate_factor
 from pdml.training.recipe import Recipe
 from pdml.training.sampler import epoch_batches, epoch_length
 
@@ -80,7 +80,7 @@ class Trainer:
         losses = torch.zeros(len(batches), device=runtime.device)
         name = f"epoch {epoch}/{train.epochs}"
         for step, batch in enumerate(runtime.progress(loaded, name, len(batches))):
-            factor = rate_factor(train, epoch - 1 + step / len(batches), 1 / len(batches))
+            factor = learning_rate_factor(train, epoch - 1 + step / len(batches), 1 / len(batches))
             try:
                 losses[step] = self.step(batch, targets[step], factor)
             except torch.OutOfMemoryError:

@@ -4,11 +4,12 @@ import copy
 
 import pandas as pd
 
-from pdml.models.inference import embed_rows
-from pdml.models.metric import Graph
-from pdml.models.network import Network
-from pdml.models.trunk import Trunk
-from pdml.retrieval.scores import Task, mean_scores, query_scores
+from pdml.network.inference import embed_rows
+from pdml.network.metric import Graph
+from pdml.network.network import Network
+from pdml.network.trunk import Trunk
+from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.task import Task
 
 SCORES = ("recall@1", "map@r")
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pdml.models.metric import cam_correlations
-from pdml.models.network import Network
+from pdml.network.metric import cam_correlations
+from pdml.network.network import Network
 from pdml.training.moments import Statistics
 
 

@@ -9,13 +9,13 @@ from torch.nn.functional import normalize
 
 from pdml.confidence.fitting import Outcomes, development_rows, fit_on_validation
 from pdml.confidence.posterior import Posterior
-from pdml.confidence.suspects import find_suspects
 from pdml.confidence.threshold import NEVER, calibrated, find_threshold, least_queries
 from pdml.evaluation.metrics import auroc
 from pdml.evaluation.statistics import calibration_error
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task
+from pdml.evaluation.wrong_labels import find_suspects
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
+from pdml.retrieval.task import Task
 
 METRIC = Metric.euclidean()
 

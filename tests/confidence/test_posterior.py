@@ -6,8 +6,8 @@ import torch
 
 from pdml.confidence.evidence import Classes, evidence_for
 from pdml.confidence.posterior import USUAL_WEIGHTS, Posterior
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 from tests.support import literal_posterior, random_embeddings, random_graph
 
 POSTERIOR = Posterior(USUAL_WEIGHTS | {"bias": -1, "clarity": -2}, math.log(10.5), 0.01)

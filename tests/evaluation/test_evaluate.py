@@ -2,13 +2,15 @@ import pytest
 import torch
 
 from pdml import retrieval_metrics
-from pdml.evaluation.evaluate import evaluate
+from pdml.evaluation.evaluate import evaluate_test_set
 from pdml.images.manifest import rows_of
 from tests.support import random_embeddings, random_graph
 
 
 def run(test, items, metric, untrained):
-    return evaluate(test, items, untrained, metric, None, ks=[2], map_at_1000=False, nmi=False)
+    return evaluate_test_set(
+        test, items, untrained, metric, None, ks=[2], map_at_1000=False, nmi=False
+    )
 
 
 def recall(distances, labels):

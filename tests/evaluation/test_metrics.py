@@ -10,9 +10,10 @@ from torch.nn.functional import normalize
 
 from pdml import PdmlError, retrieval_metrics
 from pdml.evaluation.metrics import for_cosine
-from pdml.models.embeddings import Embeddings
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task, query_scores
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
+from pdml.retrieval.scores import query_scores
+from pdml.retrieval.task import Task
 
 
 def clustered(count=200, classes=30):

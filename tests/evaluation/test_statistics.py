@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from pdml.evaluation.spreadsheet import write_spreadsheet
+from pdml.core.spreadsheet import write_spreadsheet
 from pdml.evaluation.statistics import calibration_error, recall_interval
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 from pdml.confidence.reference import Reference
 from pdml.explain.explanation import explain
 from pdml.explain.summary import summary
-from pdml.models.metric import Metric
-from pdml.retrieval.scores import Task
+from pdml.network.metric import Metric
+from pdml.retrieval.task import Task
 from tests.support import KINDS, pair_of, random_embeddings, random_network
 
 

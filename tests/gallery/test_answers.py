@@ -10,8 +10,8 @@ from PIL import Image
 
 import pdml
 from pdml.gallery.index import index
-from pdml.models.storage import save_network
-from pdml.toybirds import draw_toybirds
+from pdml.network.storage import save_network
+from pdml.sources.toybirds import draw_toybirds
 from tests.support import ROOT, literal_posterior
 
 
@@ -38,7 +38,7 @@ def test_an_answer_is_the_literal_posterior_of_its_own_image(shop, model):
     answers, items = gallery.query(paths, k=3), model.embed(paths)
     for row, answer in enumerate(answers):
         labels, unknown = literal_posterior(
-            model.posterior, model.network.graph, items[row], gallery, gallery.labels
+            model.posterior, model.network.graph, items[row], gallery.embeddings, gallery.labels
         )
         best = sorted(labels, key=labels.get, reverse=True)[:5]
         found = {each.label: each.probability for each in answer.labels}

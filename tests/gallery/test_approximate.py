@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 import pdml
 from pdml.gallery import approximate
 from pdml.gallery.approximate import Shortlists
-from pdml.models.embeddings import Embeddings
+from pdml.network.embeddings import Embeddings
 from pdml.retrieval.search import search
 from tests.support import ROOT, random_embeddings, random_graph
 

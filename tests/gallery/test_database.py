@@ -67,7 +67,9 @@ def test_a_kill_loses_nothing_and_leaves_no_litter(photos, folder, model):
     before = pdml.load_gallery(folder, "cpu")
     assert subprocess.run([sys.executable, "-c", KILLED, folder], cwd=ROOT).returncode == -9
     assert (folder / "gallery.sqlite-journal").exists()
-    assert (pdml.load_gallery(folder, "cpu").floats() == before.floats()).all()
+    assert (
+        pdml.load_gallery(folder, "cpu").embeddings.floats() == before.embeddings.floats()
+    ).all()
     index(photos, folder, model)
     assert sorted(path.name for path in folder.iterdir()) == ["gallery.sqlite", "model"]
 

@@ -12,10 +12,10 @@ import torch
 import pdml
 from pdml import PdmlError
 from pdml.gallery.index import index
-from pdml.models.embeddings import Embeddings
-from pdml.models.storage import save_network
+from pdml.model import pretrained
+from pdml.network.embeddings import Embeddings
+from pdml.network.storage import save_network
 from pdml.project.presets import preset_values
-from pdml.serving import pretrained
 from pdml.sources import hashes
 from pdml.sources.custom import list_custom
 from tests.support import VIT, labels_in, random_network
@@ -32,7 +32,7 @@ def test_only_new_and_changed_images_are_embedded(photos, folder, birds):
     assert len(seen) == 2
     gallery = pdml.load_gallery(folder, "cpu")
     assert labels_in(folder) == {str(path): path.parent.name for path in photos.glob("*/*")}
-    torch.testing.assert_close(gallery.tensors(), model.embed(gallery.paths).tensors())
+    torch.testing.assert_close(gallery.embeddings.tensors(), model.embed(gallery.paths).tensors())
 
 
 def test_unchanged_files_are_not_read_again(photos, model, tmp_path, monkeypatch):
@@ -185,7 +185,7 @@ def test_embeddings_know_their_model_and_a_slice_its_labels(folder, model, tmp_p
         lambda: other.search(foreign, part),
         lambda: model.distance(foreign[0], part),
         lambda: gallery.query(foreign),
-        lambda: Embeddings.concatenate([part, foreign]),
+        lambda: Embeddings.concatenate([part.embeddings, foreign]),
         lambda: pdml.retrieval_metrics(foreign, "ab", gallery=part, gallery_labels=part.labels),
     ]:
         with pytest.raises(PdmlError, match=r"made by (another|different) model"):

@@ -75,7 +75,7 @@ def test_a_label_lasts_as_long_as_a_source_gives_it(shop):
     shop.add("d/x/1.jpg", "d/y/2.jpg")
     shop.table("a.csv", "d/x/1.jpg,gull")
     shop.table("b.csv", "d/x/1.jpg,wrong", "d/y/2.jpg,tern")
-    shop.index("d", has_labels=False)
+    shop.index("d", labels=False)
     shop.index("a.csv")
     assert shop.index("b.csv") == shop.index("d") == {"d/x/1.jpg": "wrong", "d/y/2.jpg": "tern"}
     shop.table("b.csv", "d/y/2.jpg,")
@@ -86,7 +86,7 @@ def test_a_subfolder_that_is_no_label_stays_so(shop):
     shop.add("d/gull/1.jpg", "d/unsorted/1.jpg")
     shop.index("d")
     expected = {"d/gull/1.jpg": "gull", "d/unsorted/1.jpg": ""}
-    assert shop.index("d/unsorted", has_labels=False) == shop.index("d") == expected
+    assert shop.index("d/unsorted", labels=False) == shop.index("d") == expected
 
 
 def test_a_copy_does_not_cost_an_absent_image_its_label(shop):

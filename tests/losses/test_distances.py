@@ -5,8 +5,8 @@ from scipy import stats
 from torch.nn.functional import cosine_similarity, normalize
 
 from pdml import VonMisesFisher
-from pdml.distributions.bessel import log_normalizer, mean_cosine
 from pdml.losses import distances
+from pdml.losses.bessel import log_normalizer, mean_cosine
 from tests.support import assert_same_with_gradients
 
 M = 6
@@ -61,7 +61,7 @@ def test_cos_is_minus_the_cosine():
 
 
 def test_nivmf_equals_its_equation(monkeypatch):
-    monkeypatch.setattr("pdml.distributions.nivmf._CPU_BLOCK", 3)
+    monkeypatch.setattr("pdml.losses.nivmf._CPU_BLOCK", 3)
     images, proxies, log_kappa = inputs = leaves(M)
     classes = list(zip(proxies, log_kappa, strict=True))
     literal = table(lambda z, p: -literal_nivmf(z / z.norm(), *p), images, classes)

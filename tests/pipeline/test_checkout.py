@@ -12,7 +12,7 @@ import torch
 
 import pdml
 from pdml.images.manifest import read_table, rows_of, with_root
-from pdml.models.embeddings import Embeddings
+from pdml.network.embeddings import Embeddings
 from pdml.project.presets import preset_values, set_params
 from tests.pipeline.projects import Project, ran
 from tests.support import CONVOLUTIONAL, RESNET, ROOT, TINY
@@ -105,7 +105,13 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
 
 def test_only_what_an_edit_can_affect_is_stale(project):
     assert ran(project.run("dvc repro")) == ["download"]
-    for name in ["report/style", "confidence/posterior", "gallery/index", "params", "cli"]:
+    for name in [
+        "report/style",
+        "confidence/posterior",
+        "gallery/index",
+        "project/params",
+        "cli/answers",
+    ]:
         with (project / f"pdml/{name}.py").open("a") as file:
             file.write("\n")
     set_params(project / "params.yaml", {"evaluate.ks": [1, 5], "hardware.workers": 1})

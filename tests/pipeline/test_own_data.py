@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from pdml.project.presets import set_params
-from pdml.toybirds import draw_toybirds
+from pdml.sources.toybirds import draw_toybirds
 from tests.pipeline.projects import Project, ran
 from tests.support import TINY
 

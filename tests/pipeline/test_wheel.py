@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from pdml.project.presets import set_params
-from pdml.toybirds import draw_toybirds
+from pdml.sources.toybirds import draw_toybirds
 from tests.pipeline.projects import Project
 from tests.support import ROOT, TINY
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pdml import PdmlError
-from pdml.params import load_params, parse_params, read_yaml
+from pdml.project.params import load_params, parse_params, read_yaml
 from pdml.project.presets import preset_values, presets, set_params
 from tests.support import ROOT, params_with
 

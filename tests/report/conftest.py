@@ -7,12 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
-from pdml.confidence.suspects import COLUMNS
-from pdml.explain.attribute import Triplet
+from pdml.evaluation.attribution import Triplet
+from pdml.evaluation.wrong_labels import COLUMNS
 from pdml.explain.explanation import Explanation, Photograph
 from pdml.explain.pair import Node, Nodes
 from pdml.explain.places import Clue, Part
-from pdml.params import load_params
+from pdml.project.params import load_params
 from pdml.report.results import Results
 
 LABELS = [r"$\oops_{$ 5", "<script>alert(1)</script>", "=" + "W" * 300 + "雀\udcff"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pdml.models.metric import Metric
+from pdml.network.metric import Metric
 from pdml.retrieval import search as module
 from pdml.retrieval.search import all_distances, lower_bounds, search
 from tests.support import random_embeddings, random_graph

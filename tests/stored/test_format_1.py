@@ -70,6 +70,6 @@ def test_a_gallery_is_migrated_whole_by_its_first_change(stored, run, tmp_path):
     after = pdml.load_gallery(folder, "cpu")
     for gallery in before, after[:4]:
         assert (gallery.paths, gallery.labels) == (table["path"], table["label"])
-        torch.testing.assert_close(gallery.tensors(), tensors, rtol=0, atol=0)
+        torch.testing.assert_close(gallery.embeddings.tensors(), tensors, rtol=0, atol=0)
     assert after.paths[4:] == [str(tmp_path / "new.png")]
     assert "Removed 4 images" in run("remove", table["source"][0], "--gallery", folder)

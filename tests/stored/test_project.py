@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pdml import PdmlError
-from pdml.params import load_params, read_yaml
+from pdml.project.params import load_params, read_yaml
 from pdml.project.template import template_files
 from pdml.project.upgrade import upgrade
 

@@ -15,10 +15,11 @@ import pdml
 from pdml.core.runtime import Runtime, launch
 from pdml.images.loading import Pixels, as_floats
 from pdml.images.manifest import read_table, write_table
-from pdml.models.inference import embed
-from pdml.models.storage import save_network
-from pdml.params import parse_params
-from pdml.training.fit import fit, pretrained_network
+from pdml.network.inference import embed
+from pdml.network.storage import save_network
+from pdml.project.params import parse_params
+from pdml.training.building import pretrained_network
+from pdml.training.fit import fit
 from pdml.training.objective import Objective
 from pdml.training.trainer import Trainer
 from tests.support import (

@@ -6,13 +6,14 @@ from safetensors.torch import load_file
 from pdml import PdmlError
 from pdml.core.runtime import Runtime
 from pdml.losses.distances import DISTANCES
-from pdml.models.cut import BetweenBlocks
-from pdml.models.trunk import Trunk
+from pdml.network.cut import BetweenBlocks
+from pdml.network.trunk import Trunk
 from pdml.project.presets import presets
 from pdml.training import fit as fitting
-from pdml.training.fit import fit, pretrained_network
+from pdml.training.building import pretrained_network
+from pdml.training.fit import fit
 from pdml.training.objective import Objective
-from pdml.training.optimiser import rate_factor
+from pdml.training.optimiser import learning_rate_factor
 from pdml.training.trainer import Trainer
 from pdml.training.validation import SCORES
 from tests.support import CONVOLUTIONAL, RESNET, VIT, params_with
@@ -80,7 +81,10 @@ def test_warm_up_frozen_stages_and_frozen_batchnorm(tiny):
 
 def test_schedules(tiny):
     def factors(changes, times):
-        return [rate_factor(tiny({"train.ramp": 0} | changes).train, done, 0.1) for done in times]
+        return [
+            learning_rate_factor(tiny({"train.ramp": 0} | changes).train, done, 0.1)
+            for done in times
+        ]
 
     step = {"train.schedule": "step", "train.milestones": [1, 3], "train.decay": 0.5}
     assert factors(step, (0, 0.9, 1, 3.5)) == [1, 1, 0.5, 0.25]

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 from pdml.core.runtime import Runtime
 from pdml.images.loading import Pixels, as_floats
 from pdml.images.manifest import rows_of
-from pdml.retrieval.scores import Task
+from pdml.retrieval.task import Task
 from pdml.training.fit import fit
 from pdml.training.kappa import kappa_sample, margin_scores, solve_kappa
 from tests.support import CONVOLUTIONAL

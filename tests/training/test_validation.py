@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize, one_hot
 
-from pdml.models.embeddings import Embeddings
+from pdml.network.embeddings import Embeddings
 from pdml.training import validation
 from tests.support import random_network
 

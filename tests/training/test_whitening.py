@@ -4,7 +4,7 @@ import torch
 from scipy.linalg import fractional_matrix_power
 
 from pdml.core.runtime import Runtime
-from pdml.models.metric import cam_correlations
+from pdml.network.metric import cam_correlations
 from pdml.training.moments import Moments
 from pdml.training.whitening import first_projection, rewhiten, token_balance, whitener
 from tests.support import random_network

@@ -1,0 +1,34 @@
+"""How the commands and the stages speak to the user."""
+
+import atexit
+import gc
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pdml.core.errors import PdmlError
+
+
+def tune_gc() -> None:
+    """Run the garbage collector less often: it is slow to scan torch's modules, also at exit."""
+    gc.set_threshold(700, 10, 500)
+    atexit.register(gc.freeze)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Show pdml's log, and end on an error that the user can put right without a traceback."""
+    log = logging.getLogger("pdml")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    # pdml has its own limit on an image's pixels, which is above the one that Pillow warns of.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit", module="PIL")
+    try:
+        yield
+    except (PdmlError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

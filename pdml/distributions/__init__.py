@@ -1,1 +1,0 @@
-"""Distributions on the unit sphere."""

@@ -1,0 +1,1 @@
+"""A trained model in use: embedding, answering, explaining and exporting."""

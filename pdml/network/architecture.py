@@ -1,0 +1,25 @@
+"""All that it takes to build a network again, before its weights are read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pdml.network.pretrained import HubConfig
+
+Pooling = Literal["avg", "avg_max", "token_avg", "native"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A model of format 1 lacks the fields that have defaults, and the defaults describe it."""
+
+    backbone: str
+    stages: tuple[int, ...]
+    """The backbone's stage for each level, lowest first."""
+    pooling: Pooling
+    embedding_size: int
+    edges: int
+    frozen_stages: int | None = 0
+    """The stages [:frozen_stages] never train. None freezes the whole backbone."""
+    learned_kappa: bool = False
+    """Whether κ is the top level's norm times a learned factor, or the plain norm."""
+    hub: HubConfig | None = None

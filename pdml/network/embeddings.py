@@ -1,0 +1,135 @@
+"""What the network makes of images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pdml.core.errors import PdmlError
+from pdml.core.files import atomic
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """n embedded images. Index it as you would a tensor's first dimension."""
+
+    levels: Tensor
+    """Each level's embedding at unit length, lowest first, (n, L, M)."""
+    spreads: Tensor
+    """The spread s of each node's CAM, for all levels but the lowest, (n, L − 1, M)."""
+    kappa: Tensor
+    """The concentration κ, which is low for an ambiguous image, (n,)."""
+    maker: str | None = field(default=None, kw_only=True)
+    """The identity of the loaded model that made them."""
+
+    @classmethod
+    def from_raw(cls, raw: Tensor, spreads: Tensor) -> "Embeddings":
+        """From unnormalised embeddings (n, L, M)."""
+        return cls(normalize(raw, dim=-1), spreads, raw[:, -1].norm(dim=-1))
+
+    @classmethod
+    def from_vectors(cls, vectors: Tensor) -> "Embeddings":
+        """One level that holds the vectors (n, M) as they are."""
+        return cls(vectors[:, None], vectors[:, None][:, :0], vectors.norm(dim=1))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Embeddings"]) -> "Embeddings":
+        fields = zip(*(part.tensors().values() for part in parts), strict=True)
+        maker = common_maker(parts)
+        return Embeddings(*map(torch.cat, fields), maker=maker)
+
+    @classmethod
+    def from_floats(cls, floats: np.ndarray, shape: tuple[int, int]) -> "Embeddings":
+        """A view of what `floats` gives, for L levels of size M."""
+        (levels, size), whole = shape, torch.from_numpy(floats).float()
+        nodes = whole[:, :-1].unflatten(1, (2 * levels - 1, size))
+        return cls(nodes[:, :levels], nodes[:, levels:], whole[:, -1].contiguous())
+
+    def floats(self) -> np.ndarray:
+        """A row for each image: its levels, its spreads and its κ."""
+        return np.hstack([self.levels.flatten(1), self.spreads.flatten(1), self.kappa[:, None]])
+
+    @classmethod
+    def load(cls, path: Path) -> "Embeddings":
+        tensors = load_file(path)
+        return cls(tensors["levels"], tensors["spreads"], tensors["kappa"])
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as partial:
+            partial.write_bytes(save({name: t.clone() for name, t in self.tensors().items()}))
+
+    @property
+    def vectors(self) -> Tensor:
+        """The top level at unit length, (n, M)."""
+        return self.levels[..., -1, :]
+
+    @cached_property
+    def spread_range(self) -> tuple[Tensor, Tensor]:
+        """Each node's least and greatest spread, (L − 1, M) each."""
+        return self.spreads.amin(0), self.spreads.amax(0)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"levels": self.levels, "spreads": self.spreads, "kappa": self.kappa}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Embeddings":
+        return Embeddings(*map(function, self.tensors().values()), maker=self.maker)
+
+    def to(self, device: torch.device | str) -> "Embeddings":
+        """These embeddings on a device. The copy is kept, so that a gallery is moved only once."""
+        device = torch.device(device)
+        if device != self.kappa.device and device not in self._copies:
+            self._copies[device] = self.map(lambda tensor: tensor.to(device))
+        return self._copies.get(device, self)
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, "Embeddings"]:
+        return {}
+
+    def take(self, rows: Tensor) -> "Embeddings":
+        """`self[rows]`, several times faster for many rows."""
+        return self.map(lambda tensor: tensor.index_select(0, rows))
+
+    def __getitem__(self, index: Any) -> "Embeddings":
+        """Select images. A single number gives a set of one."""
+        chosen = self.map(lambda tensor: tensor[index])
+        return chosen if chosen.kappa.ndim else chosen.map(lambda tensor: tensor[None])
+
+    def __len__(self) -> int:
+        return len(self.kappa)
+
+
+class HoldsEmbeddings:
+    """What may stand wherever embeddings do, as a gallery does."""
+
+    embeddings: Embeddings
+
+    @property
+    def vectors(self) -> Tensor:
+        return self.embeddings.vectors
+
+    @property
+    def kappa(self) -> Tensor:
+        return self.embeddings.kappa
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+
+def unwrapped(value: Any) -> Any:
+    """The embeddings that a value holds, or else the value itself."""
+    return value.embeddings if isinstance(value, HoldsEmbeddings) else value
+
+
+def common_maker(sets: Sequence[object]) -> str | None:
+    """The model that made all of the embeddings among `sets`. Two models are an error."""
+    makers = {each.maker for each in sets if isinstance(each, Embeddings)} - {None}
+    if len(makers) > 1:
+        raise PdmlError("these embeddings were made by different models, and cannot be compared")
+    return next(iter(makers), None)

@@ -1,0 +1,47 @@
+"""The `evaluate` stage."""
+
+from pathlib import Path
+
+from pdml.confidence.posterior import Posterior
+from pdml.core.files import read_json, write_json
+from pdml.core.runtime import Runtime
+from pdml.core.spreadsheet import write_spreadsheet
+from pdml.evaluation.evaluate import evaluate_test_set
+from pdml.evaluation.wrong_labels import read_suspects
+from pdml.images.manifest import read_table, rows_of, write_table
+from pdml.network.embeddings import Embeddings
+from pdml.network.storage import load_network
+from pdml.pipeline.stage import Stage
+
+
+def evaluate(
+    run: Stage,
+    *,
+    manifest: Path,
+    audit: Path,
+    model: Path,
+    embeddings: Path,
+    untrained: Path,
+    suspects: Path,
+    metrics: Path,
+    facts: Path,
+    queries: Path,
+    classes: Path,
+    wrong_labels: Path,
+) -> None:
+    """Score retrieval and confidence on the test set."""
+    network, description = load_network(model)
+    result = evaluate_test_set(
+        rows_of(read_table(manifest), "test"),
+        Embeddings.load(embeddings),
+        Embeddings.load(untrained).vectors,
+        network.graph.to(Runtime.start(run.params.hardware.device).device).metric(),
+        Posterior.stored_in(description),
+        **run.params.evaluate.model_dump(),
+    )
+    rounded = {name: value and round(value, 6) for name, value in result.metrics.items()}
+    write_json(metrics, rounded | {"held_out": int(read_json(audit)["held_out"] != "nothing")})
+    write_json(facts, result.facts)
+    write_table(result.queries.reset_index(names="row"), queries)
+    write_spreadsheet(result.classes, classes)
+    write_spreadsheet(read_suspects(suspects), wrong_labels)

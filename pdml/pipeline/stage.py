@@ -1,0 +1,115 @@
+"""What every stage does around its work: read the params, and notice an edit to its inputs."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pdml.core.console import plain_errors
+from pdml.core.errors import PdmlError
+from pdml.core.files import digest, file_digest, package_digest, read_json
+from pdml.images.manifest import any_file_name, read_table, with_root
+from pdml.pipeline import STARTED
+from pdml.project.params import Params, load_params, read_yaml
+from pdml.sources.hashes import file_digests
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The paths that all stages share."""
+
+    project: Path
+    """Where the params' relative paths start, also in an experiment's temporary copy."""
+    cache: Path
+    """A folder that outlives a run, and is shared with experiments."""
+    root: Path
+    """The file that names the folder from which the images' paths start."""
+    code: Path
+    """The folder with a hash of each part of pdml."""
+    weights: Path
+    """The file with the hash of `model.weights`."""
+
+
+class Stage:
+    """A stage of dvc.yaml, with the params as they stood when it began."""
+
+    def __init__(self, name: str, workspace: Workspace) -> None:
+        self.workspace, self.cache = workspace, workspace.cache
+        self.definition = read_yaml(Path("dvc.yaml"))["stages"][name]
+        self.params = load_params(Path("params.yaml"))
+        weights = self.params.model.weights
+        self.weights = weights and str(workspace.project / weights)
+        """The file that model.weights names, as this process can open it."""
+        self._images = pd.DataFrame(columns=["path", "sha256"])
+
+    @property
+    def module(self) -> str:
+        """The name under which `python -m` runs this stage's script."""
+        return sys.modules["__main__"].__spec__.name  # type: ignore[union-attr]
+
+    def images(self, table: Path) -> pd.DataFrame:
+        """A table of images, with paths that can be opened. The files must not change meanwhile."""
+        self._images = with_root(read_table(table), self.root())
+        self.require_unedited()
+        return self._images
+
+    def root(self) -> Path:
+        if not self.workspace.root.exists():
+            raise PdmlError("the images have not been found yet: run `dvc repro download`")
+        return Path(read_json(self.workspace.root))
+
+    def weights_digest(self) -> str | None:
+        if self.weights and not Path(self.weights).is_file():
+            raise PdmlError(f"model.weights: there is no file {self.weights}")
+        return self.weights and file_digests([self.weights], self.cache)[0]
+
+    def fingerprint(self) -> str:
+        """A name for all that the stage depends on: its params, its data and its code."""
+        return digest(self._values(self.params), [file_digest(path) for path in self._files()])
+
+    def require_unedited(self) -> None:
+        """DVC records a stage's inputs after it ends, and would take an edit as used."""
+        if edited := next(self._edited(), None):
+            raise PdmlError(f"{edited} changed while the pipeline ran: run `dvc repro` again")
+
+    def _edited(self) -> Iterator[str]:
+        if self._values(load_params(Path("params.yaml"))) != self._values(self.params):
+            yield "params.yaml"
+        for path in self._files():
+            if path.parent == self.workspace.code and read_json(path) != package_digest(path.name):
+                yield f"pdml.{path.name}"
+            if path == self.workspace.weights and read_json(path) != self.weights_digest():
+                yield "model.weights"
+            if STARTED < path.stat().st_mtime <= time.time():
+                yield str(path)
+        hashes = file_digests(self._images["path"], self.cache)
+        yield from self._images["path"][self._images["sha256"] != hashes]
+
+    def _values(self, params: Params) -> list[Any]:
+        values = params.model_dump()
+        return [
+            reduce(getitem, key.split("."), values) for key in self.definition.get("params", [])
+        ]
+
+    def _files(self) -> Iterator[Path]:
+        for dep in map(Path, self.definition.get("deps", [])):
+            for path in sorted(dep.rglob("*")) if dep.is_dir() else [dep]:
+                if path.is_file() and "__pycache__" not in path.parts and path.name != ".DS_Store":
+                    yield path
+
+
+@contextmanager
+def stage(name: str, workspace: Workspace) -> Iterator[Stage]:
+    """Check the params, show a user's errors plainly, and fail if an input was edited meanwhile."""
+    with plain_errors(), any_file_name():
+        current = Stage(name, workspace)
+        current.require_unedited()
+        yield current
+        current.require_unedited()

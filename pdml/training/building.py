@@ -1,0 +1,35 @@
+"""The network that a recipe describes, before it is trained."""
+
+from pathlib import Path
+
+from pdml.core.errors import DownloadError
+from pdml.network.architecture import Architecture
+from pdml.network.network import Network
+from pdml.network.pretrained import hub_config, preprocessing_for
+from pdml.training.recipe import Recipe
+
+
+def pretrained_network(params: Recipe) -> Network:
+    model, train, hub = params.model, params.train, hub_config(params.model.backbone)
+    architecture = Architecture(
+        model.backbone,
+        tuple(model.stages[-model.levels :]),
+        model.pooling,
+        model.embedding_size,
+        model.edges,
+        train.frozen_stages if train.lr.backbone else None,
+        model.learned_kappa,
+        hub,
+    )
+    preprocessing = preprocessing_for(model.backbone, model.image_size, model.test_crop, hub)
+    try:
+        network = Network(
+            architecture, preprocessing, Path(model.weights) if model.weights else True
+        )
+    except DownloadError as error:
+        advice = (
+            "Connect to the network, or fetch them elsewhere and set model.weights to the file."
+        )
+        raise DownloadError(f"{error}\n{advice}") from error
+    network.backbone.require_whole_patches()
+    return network

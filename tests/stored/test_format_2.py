@@ -1,0 +1,56 @@
+"""What pdml 0.2.0 stored. It wrote the archive: a calibrated gallery of a folder and a CSV, with an
+approximate index, and the results of that gallery and of its tiny model."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import pdml
+
+LABELS = ["a", "a", "b", "c", "café", ""]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-2.tar.xz"), tmp_path, filter="data")
+    return tmp_path
+
+
+def test_a_model_embeds_and_measures_as_it_did(stored):
+    model = pdml.load(stored / "gallery/model", "cpu")
+    items = model.embed(sorted(stored.glob("photos/*/*.png")))
+    found = items.tensors() | {"distances": model.distance(items, items)}
+    found["confidence"] = model.confidence(items[:1], items[1:], list("abb"))
+    torch.testing.assert_close(
+        found, load_file(stored / "results.safetensors"), rtol=1e-4, atol=1e-5
+    )
+
+
+def test_a_gallery_opens_whole_and_answers_as_it_did(stored):
+    gallery = pdml.load_gallery(stored / "gallery", "cpu")
+    assert gallery.table["label"].tolist() == LABELS
+    assert gallery.table["box"][4] == (0, 0, 20, 30)
+    assert all(Path(path).is_relative_to(stored) for path in gallery.paths)
+    expected = load_file(stored / "gallery.safetensors")
+    torch.testing.assert_close(gallery.embeddings.tensors(), expected, rtol=0, atol=0)
+    assert (gallery.posterior.threshold, gallery.calibration.precision) == (0.3, 0.9)
+    answers = gallery.query(Image.open(path).rotate(20) for path in gallery.paths[:4])
+    for answer, old in zip(answers, json.loads((stored / "answers.json").read_text()), strict=True):
+        assert answer.label == old["label"]
+        assert answer.unknown == pytest.approx(old["unknown"], abs=1e-3)
+        assert [each.label for each in answer.matches] == [each["label"] for each in old["matches"]]
+
+
+def test_a_gallery_stays_whole_when_it_is_changed(stored):
+    Image.new("RGB", (20, 20), "teal").save(stored / "photos/a/new.png")
+    pdml.index(stored / "photos/a", stored / "gallery")
+    gallery = pdml.load_gallery(stored / "gallery", "cpu")
+    assert gallery.table["label"].tolist() == [*LABELS, "a"]
+    assert gallery.posterior.threshold == 0.3
+    expected = load_file(stored / "gallery.safetensors")
+    torch.testing.assert_close(gallery[:6].embeddings.tensors(), expected, rtol=0, atol=0)
