@@ -41,10 +41,14 @@ stages:
     deps: [stages/evaluate.py, data/manifest.csv, data/model, data/embeddings, reports/audit.json,
            data/code/core, data/code/images, data/code/network, data/code/retrieval,
            data/code/confidence, data/code/evaluation, data/code/pipeline.evaluate]
-    outs: [data/queries.csv, reports/classes.csv, reports/wrong_labels.csv]
-    metrics:
+    outs:
+      - data/queries.csv
+      - reports/classes.csv
+      - reports/wrong_labels.csv
       - reports/metrics.json: {cache: false}
       - reports/evaluation.json: {cache: false}
+    metrics:
+      - reports/summary.json: {cache: false}
 
   attribute:
     cmd: python -m stages.attribute
@@ -53,8 +57,8 @@ stages:
            data/code/core, data/code/images, data/code/sources, data/code/network,
            data/code/retrieval, data/code/confidence, data/code/explain, data/code/evaluation,
            data/code/pipeline.attribute]
-    outs: [data/explanations.pt]
-    metrics:
+    outs:
+      - data/explanations.pt
       - reports/attribution.json: {cache: false}
 
   plot:

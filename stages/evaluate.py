@@ -14,6 +14,7 @@ if __name__ == "__main__":
             embeddings=paths.EMBEDDINGS,
             untrained=paths.UNTRAINED,
             suspects=paths.SUSPECTS,
+            summary=paths.SUMMARY,
             metrics=paths.METRICS,
             facts=paths.EVALUATION,
             queries=paths.QUERIES,

@@ -28,6 +28,7 @@ REPORTS = Path("reports")
 AUDIT = REPORTS / "audit.json"
 HISTORY = REPORTS / "history.csv"
 VALIDATION = REPORTS / "validation.json"
+SUMMARY = REPORTS / "summary.json"
 METRICS = REPORTS / "metrics.json"
 EVALUATION = REPORTS / "evaluation.json"
 CLASSES = REPORTS / "classes.csv"

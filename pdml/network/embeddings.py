@@ -17,6 +17,24 @@ from pdml.core.files import atomic
 
 
 @dataclass(frozen=True, eq=False)
+class Patches:
+    """Each image's packed patch descriptors, which may stay on disk until they are needed."""
+
+    keys: Tensor
+    """The number under which each image's are stored, (n,)."""
+    fetch: Callable[[Tensor], Tensor]
+    """From keys (k,) on the CPU to bytes (k, B)."""
+
+    @classmethod
+    def of(cls, packed: Tensor) -> "Patches":
+        """From bytes (n, B) in memory."""
+        return cls(torch.arange(len(packed)), packed.__getitem__)
+
+    def read(self) -> Tensor:
+        return self.fetch(self.keys.cpu())
+
+
+@dataclass(frozen=True, eq=False)
 class Embeddings:
     """n embedded images. Index it as you would a tensor's first dimension."""
 
@@ -26,6 +44,8 @@ class Embeddings:
     """The spread s of each node's CAM, for all levels but the lowest, (n, L − 1, M)."""
     kappa: Tensor
     """The concentration κ, which is low for an ambiguous image, (n,)."""
+    patches: Patches | None = field(default=None, kw_only=True)
+    """What re-ranking compares, if the model matches fine detail."""
     maker: str | None = field(default=None, kw_only=True)
     """The identity of the loaded model that made them."""
 
@@ -42,8 +62,9 @@ class Embeddings:
     @classmethod
     def concatenate(cls, parts: Sequence["Embeddings"]) -> "Embeddings":
         fields = zip(*(part.tensors().values() for part in parts), strict=True)
-        maker = common_maker(parts)
-        return Embeddings(*map(torch.cat, fields), maker=maker)
+        packed = [part.patches.read() for part in parts if part.patches]
+        patches = Patches.of(torch.cat(packed)) if len(packed) == len(parts) else None
+        return Embeddings(*map(torch.cat, fields), patches=patches, maker=common_maker(parts))
 
     @classmethod
     def from_floats(cls, floats: np.ndarray, shape: tuple[int, int]) -> "Embeddings":
@@ -59,11 +80,14 @@ class Embeddings:
     @classmethod
     def load(cls, path: Path) -> "Embeddings":
         tensors = load_file(path)
-        return cls(tensors["levels"], tensors["spreads"], tensors["kappa"])
+        patches = Patches.of(tensors["patches"]) if "patches" in tensors else None
+        return cls(tensors["levels"], tensors["spreads"], tensors["kappa"], patches=patches)
 
     def save(self, path: Path) -> None:
+        tensors = {name: tensor.clone() for name, tensor in self.tensors().items()}
+        tensors |= {"patches": self.patches.read()} if self.patches else {}
         with atomic(path) as partial:
-            partial.write_bytes(save({name: t.clone() for name, t in self.tensors().items()}))
+            partial.write_bytes(save(tensors))
 
     @property
     def vectors(self) -> Tensor:
@@ -79,7 +103,9 @@ class Embeddings:
         return {"levels": self.levels, "spreads": self.spreads, "kappa": self.kappa}
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Embeddings":
-        return Embeddings(*map(function, self.tensors().values()), maker=self.maker)
+        patches = self.patches and Patches(function(self.patches.keys), self.patches.fetch)
+        fields = map(function, self.tensors().values())
+        return Embeddings(*fields, patches=patches, maker=self.maker)
 
     def to(self, device: torch.device | str) -> "Embeddings":
         """These embeddings on a device. The copy is kept, so that a gallery is moved only once."""

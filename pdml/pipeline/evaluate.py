@@ -13,6 +13,13 @@ from pdml.network.embeddings import Embeddings
 from pdml.network.storage import load_network
 from pdml.pipeline.stage import Stage
 
+HEADLINE = (
+    *("recall@1", "map@r", "global_recall@1", "untrained_recall@1", "untrained_map@r"),
+    *("accuracy_1_image", "accuracy_5_images", "accuracy_with_absent"),
+    *("unknown_auroc", "confidence_auroc", "confidence_ece", "held_out"),
+)
+"""The metrics that DVC shows. The others are in the same folder, and in git too."""
+
 
 def evaluate(
     run: Stage,
@@ -23,6 +30,7 @@ def evaluate(
     embeddings: Path,
     untrained: Path,
     suspects: Path,
+    summary: Path,
     metrics: Path,
     facts: Path,
     queries: Path,
@@ -40,7 +48,9 @@ def evaluate(
         **run.params.evaluate.model_dump(),
     )
     rounded = {name: value and round(value, 6) for name, value in result.metrics.items()}
-    write_json(metrics, rounded | {"held_out": int(read_json(audit)["held_out"] != "nothing")})
+    rounded["held_out"] = int(read_json(audit)["held_out"] != "nothing")
+    write_json(metrics, rounded)
+    write_json(summary, {name: rounded.get(name) for name in HEADLINE})
     write_json(facts, result.facts)
     write_table(result.queries.reset_index(names="row"), queries)
     write_spreadsheet(result.classes, classes)
