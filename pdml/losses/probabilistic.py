@@ -68,9 +68,10 @@ class ProbabilisticProxyLoss(nn.Module):
 
         self.proxies = nn.Parameter(normalize(torch.randn(num_classes, embedding_size)))
         self.log_kappa = self.log_temperature = None
+        self.first_log_kappa = math.log(proxy_kappa)
         if distance not in ("cos", "none"):
             shape = self.proxies.shape if distance.endswith("nivmf") else (num_classes,)
-            self.log_kappa = nn.Parameter(torch.full(shape, math.log(proxy_kappa)))
+            self.log_kappa = nn.Parameter(torch.full(shape, self.first_log_kappa))
         if distance != "none":
             slope = _first_slope(distance, embedding_size, self.image_kappa, proxy_kappa)
             self.log_temperature = nn.Parameter(torch.tensor(math.log(slope / logit_scale)))
@@ -95,16 +96,39 @@ class ProbabilisticProxyLoss(nn.Module):
             images, proxies = self._rescaled(embeddings.to(dtype)), unit(self.proxies.to(dtype))
             if self.distance is None or self.log_temperature is None:
                 return self.base(normalize(images), labels, proxies)
-            log_kappa = None if self.log_kappa is None else self.log_kappa.to(dtype)
-            distances = self.distance(images, proxies, log_kappa)
+            distances = self.distance(images, proxies, self.log_concentrations())
             logits = distances * -precise(-self.log_temperature).exp()
             loss = rounded(cross_entropy(logits, labels.to(logits.device)), images)
             if self.omega:
                 loss = loss + self.omega * self.base(normalize(images), labels, proxies)
             return loss
 
+    def log_concentrations(self) -> Tensor | None:
+        """The proxies' log diag K (C, M), or log κ (C,) if isotropic, or None if they have neither.
+
+        Moving all of a proxy's log K by ε moves its logit by about M ε. That direction would take
+        nearly all of the gradient, and Adam would shake the logits and learn no shape. So only
+        1/M of a common move of the parameter `log_kappa` counts.
+        """
+        if self.log_kappa is None:
+            return None
+        stored = self.log_kappa.to(torch.promote_types(self.log_kappa.dtype, torch.float32))
+        if stored.ndim == 1:
+            return stored
+        common = stored.mean(1, keepdim=True) - self.first_log_kappa
+        return stored + (1 / stored.shape[1] - 1) * common
+
+    @torch.no_grad()
+    def anisotropy(self) -> float:
+        """The standard deviation of a proxy's log diag K, averaged over proxies. 0 is isotropic."""
+        log_kappa = self.log_concentrations()
+        return 0.0 if log_kappa is None or log_kappa.ndim == 1 else log_kappa.std(1).mean().item()
+
     def _rescaled(self, embeddings: Tensor) -> Tensor:
-        """Fix the gain on the first batch that trains. Until then, each batch has its own."""
+        """Multiply by the gain, which the first training batch fixes.
+
+        Before that, each batch is brought to the mean norm `image_kappa` by a gain of its own.
+        """
         wanted = (self.image_kappa / embeddings.detach().norm(dim=1).mean()).nan_to_num(0, 0)
         gain = torch.where(self.gain > 0, self.gain, wanted)
         if self.training and torch.is_grad_enabled():

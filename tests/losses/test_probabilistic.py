@@ -52,6 +52,40 @@ def test_defaults_train_an_ordinary_linear_head(distance):
     assert retrieval_metrics(head(unseen), new_labels, nmi=False)["recall@1"] > 0.8
 
 
+def test_the_proxies_recover_the_shapes_of_anisotropic_classes():
+    """A class spreads as 1 / K along each axis."""
+    classes, size = 20, 128
+    centres, shapes = normalize(torch.randn(classes, size)), 0.4 * torch.randn(classes, size)
+
+    def draw(count):
+        labels = torch.randint(classes, (count,))
+        return 2.5 * centres[labels] + torch.randn(count, size) / shapes[labels].exp(), labels
+
+    loss = ProbabilisticProxyLoss(classes, size, omega=0, draws=2, image_kappa=4 * size)
+    loss.proxies.requires_grad_(False).copy_(centres)
+    optimiser = torch.optim.Adam(loss.parameters(), lr=0.01)
+    assert loss.anisotropy() == 0
+    for _ in range(300):
+        optimiser.zero_grad()
+        loss(*draw(128)).backward()
+        optimiser.step()
+    learned, (points, labels) = loss.log_concentrations().detach(), draw(4000)
+    assert np.corrcoef(learned.flatten(), shapes.flatten())[0, 1] > 0.7
+    assert loss.anisotropy() == pytest.approx(learned.numpy().std(1, ddof=1).mean())
+    assert loss.anisotropy() > 0.3
+    by_shape = DISTANCES["nivmf"](points, centres, learned).argmin(1)
+    by_angle = (points @ centres.T).argmax(1)
+    assert (by_shape == labels).sum() > 1.1 * (by_angle == labels).sum()
+
+
+@pytest.mark.parametrize("distance", ["el_vmf", "cos", "none"])
+def test_isotropic_proxies_have_no_anisotropy(distance):
+    loss = ProbabilisticProxyLoss(3, 8, distance)
+    for parameter in loss.parameters():
+        parameter.detach().normal_()
+    assert loss.anisotropy() == 0
+
+
 def test_the_gain_is_set_once_and_is_saved():
     loss, labels = ProbabilisticProxyLoss(3, 16), torch.tensor([0, 1])
     for norm in (0, 2, 50):
