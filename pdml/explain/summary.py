@@ -7,6 +7,12 @@ from pdml.confidence.reference import Reference
 
 SAME = 0.005
 """A distance that is too small to take apart."""
+_VERDICTS = {  # each after the least support that it needs
+    0.85: "This looks like a match.",
+    0.5: "This may be a match.",
+    0.03: "These are somewhat alike, but probably not a match.",
+    0: "This does not look like a match.",
+}
 _LEVELS = {
     0: "The lowest level, with the simplest features,",
     1: "The middle level",
@@ -15,23 +21,31 @@ _LEVELS = {
 
 
 def summary(distance: float, contributions: Tensor, reference: Reference | None) -> str:
-    """How a distance compares with validation's, and which level carries it."""
-    text = f"The distance is {distance:.2f}"
+    """Whether the pair looks like a match, in the first sentence, and then the numbers."""
+    if distance < SAME:
+        return f"These look like the same picture. The distance is {distance:.2f}."
     if reference:
-        text += (
-            f": {_standing(distance, reference.true)} true matches in validation, and "
-            f"{_standing(distance, reference.false)} closest false ones."
+        support = _support(distance, reference)
+        scale = (
+            f"a typical true match has {np.median(reference.true):.2f} and the closest wrong one "
+            f"about {np.median(reference.false):.2f}"
         )
     else:
-        text += ", where 0 is the same image and about 2 an unrelated one."
-    if len(contributions) == 1 or distance < SAME:
-        return text
+        support = float(np.interp(distance, [0.3, 1.5], [1, 0]))
+        scale = "0 is the same image and about 2 an unrelated one"
+    verdict = next(text for least, text in _VERDICTS.items() if support >= least)
+    text = f"{verdict} The distance is {distance:.2f}, where {scale}."
     share, level = (contributions.sum(1) / contributions.sum()).max(0)
-    amount = "all" if share > 0.995 else f"{share:.0%}"
-    return f"{text} {_LEVELS[int(level)]} carries {amount} of it."
+    if share > 0.995:
+        return text
+    return f"{text} {_LEVELS[int(level)]} carries {share:.0%} of it."
 
 
-def _standing(distance: float, percentiles: list[float]) -> str:
-    below = int(np.searchsorted(percentiles, distance))
-    way, percent = ("farther", below) if below > 50 else ("nearer", 100 - below)
-    return f"{way} than {'nearly all' if percent > 99 else f'{percent}%'} of the"
+def _support(distance: float, reference: Reference) -> float:
+    """From 0 to 1: validation's true matches that are farther, against false ones that are nearer.
+
+    Both counts start at 1, so that a distance in a gap between the two kinds gives a half.
+    """
+    true = 1 + sum(each > distance for each in reference.true)
+    false = 1 + sum(each < distance for each in reference.false)
+    return true / (true + false)
