@@ -20,7 +20,7 @@ def init(
         str | None, Option(help="[default: photos with --data, else quickstart]")
     ] = None,
 ) -> None:
-    """Make a ready pipeline in a folder, with git and DVC set up."""
+    """Create a pipeline in a folder, with git and DVC set up."""
     from pdml.project.init import init
 
     init(folder, data, preset)
@@ -70,19 +70,17 @@ def compare(
     by: Annotated[str | None, Option(help="The param to draw the first metric against.")] = None,
     metric: Annotated[
         list[str] | None,
-        Option(help="Repeat for several. [default: validation's, then the test's]"),
+        Option(help="Any score by name; repeat for several. [default: MAP@R and Recall@1]"),
     ] = None,
     out: Annotated[Path, Option(help="The figure.")] = Path("reports/compare.png"),
-    all_commits: Annotated[bool, Option("--all-commits", help="Not only this commit's.")] = False,
+    all_commits: Annotated[bool, Option("--all-commits", help="Include other commits.")] = False,
 ) -> None:
-    """Tabulate and draw DVC's experiments, as mean ± standard deviation over seeds."""
-    from pdml.project.compare import as_text, experiments, group_over_seeds, headline
+    """Tabulate and draw the baseline and its experiments, as mean ± deviation over seeds."""
+    from pdml.project.compare import compare
     from pdml.report.comparison import comparison_figure
     from pdml.report.style import save_figure
 
-    settings, metrics = experiments(all_commits)
-    metric = metric or headline(metrics)
-    groups = group_over_seeds(settings, metrics, metric, by)
-    print(as_text(groups))
-    save_figure(comparison_figure(groups[metric[0]], metric[0], by or groups.index.names[0]), out)
+    comparison = compare(metric or (), by, all_commits)
+    print(comparison)
+    save_figure(comparison_figure(comparison.scores, by), out)
     print(f"The figure is {out}.")

@@ -1,74 +1,93 @@
-"""DVC's experiments, grouped over their seeds."""
+"""A table of runs, grouped over their seeds."""
 
+import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
-from dvc.exceptions import DvcException
-from dvc.repo import Repo
 
 from pdml.core.errors import PdmlError
-from pdml.project.check import FACTS, METRICS, VALIDATION
+from pdml.project.runs import find_runs
 
 _HEADLINE = ("validation_map@r", "validation_recall@1", "recall@1", "map@r")
-_NO_EFFECT = ("seed", "check.", "hardware.")
+_NO_EFFECT = ("seed", "run", "check.", "hardware.")
+_MOST_TELLING = ("model.backbone", "loss.base", "loss.distance", "model.levels")
+_FEW = 3  # params that vary; when there are more, only those that tell the rows apart are shown
 
 
-def experiments(all_commits: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The settings and the metrics of each finished experiment, newest first."""
-    try:
-        with Repo() as repo:
-            commits = repo.experiments.show(all_commits=all_commits, hide_workspace=True)
-    except DvcException as error:
-        raise PdmlError(f"DVC cannot list the experiments: {error}") from error
-    settings, metrics = [], []
-    for commit in commits:
-        for experiment in commit.experiments or []:
-            data = experiment.revs[0].data
-            finished = experiment.executor is None or experiment.executor.state == "success"
-            if finished and data and "data" in data.metrics.get(METRICS, {}):
-                test_set = data.metrics[FACTS]["data"]["test_set"]
-                origin = {"test_set": test_set, "commit": commit.rev[:7]}
-                settings.append(data.params["params.yaml"]["data"] | origin)
-                validation = data.metrics.get(VALIDATION, {}).get("data", {})
-                metrics.append(validation | data.metrics[METRICS]["data"])
-    if not settings:
-        raise PdmlError("this commit has no finished experiments: run some with `dvc exp run`")
-    return pd.json_normalize(settings), pd.DataFrame(metrics)
+@dataclass(frozen=True)
+class Comparison:
+    scores: pd.DataFrame
+    """The `mean`, `std` and `count` of each metric, indexed by the settings that name a row."""
+    runs: pd.Series
+    """The names of each row's runs."""
+    notes: list[str]
+
+    def __str__(self) -> str:
+        table = pd.DataFrame({"seeds": self.scores.xs("count", axis=1, level=1).max(axis=1)})
+        for name in self.scores.columns.unique(0):
+            table[name] = [
+                (f"{mean:.4f}" if count else "null") + (f" ± {std:.4f}" if count > 1 else "")
+                for mean, std, count in self.scores[name].itertuples(index=False)
+            ]
+        table["runs"] = [textwrap.shorten(names, 40, placeholder=" …") for names in self.runs]
+        return "\n".join([table.reset_index().to_string(index=False), *self.notes])
 
 
-def headline(metrics: pd.DataFrame) -> list[str]:
-    """The scores to choose by, where any experiment has them, and then the test scores."""
-    measured = metrics.dropna(axis=1, how="all")
-    return [name for name in _HEADLINE if name in measured]
+def compare(
+    metrics: Sequence[str] = (), by: str | None = None, all_commits: bool = False
+) -> Comparison:
+    """Compare the committed baseline and the experiments of the project in this directory."""
+    runs, others = find_runs(all_commits)
+    hint = [f"Other commits have experiments ({others}): add --all-commits."] if others else []
+    if not runs:
+        advice = hint[0] if hint else "Run some with `dvc exp run`."
+        raise PdmlError(f"this commit has no scores and no finished experiments. {advice}")
+    settings, scores = (pd.DataFrame(list(each), dtype=object) for each in zip(*runs, strict=True))
+    # A run that stopped after training has no test set on record, but one with its data does.
+    settings["test_set"] = settings.groupby("data_and_code")["test_set"].transform("first")
+    comparison = group_over_seeds(settings, scores.astype(float), metrics, by)
+    comparison.notes.extend(hint)
+    return comparison
 
 
 def group_over_seeds(
-    settings: pd.DataFrame, metrics: pd.DataFrame, names: Sequence[str], by: str | None = None
-) -> pd.DataFrame:
-    """`mean`, `std` and `count` of each metric, indexed by `by` and the settings that vary.
-
-    An experiment that repeats another, seed and all, counts once.
-    """
-    if unknown := [name for name in names if name not in metrics]:
-        raise PdmlError(f"no experiment has {unknown[0]}; they have {', '.join(metrics)}")
+    settings: pd.DataFrame, scores: pd.DataFrame, metrics: Sequence[str], by: str | None = None
+) -> Comparison:
+    """A row for each mix of settings. A run that repeats another, seed and all, counts once."""
+    names = list(dict.fromkeys(metrics or scores.dropna(axis=1, how="all").filter(_HEADLINE)))
+    if unknown := [name for name in names if name not in scores]:
+        raise PdmlError(f"no run has {unknown[0]}; they have {', '.join(scores)}")
     if by is not None and by not in settings:
         raise PdmlError(f"{by} is not a param")
-    settings = settings.map(lambda value: value if pd.api.types.is_number(value) else str(value))
-    keys = [
-        key
-        for key in settings
-        if key == by or (settings[key].nunique(dropna=False) > 1 and not key.startswith(_NO_EFFECT))
-    ] or ["dataset.name"]
-    runs = settings.join(metrics[list(names)].astype(float)).drop_duplicates([*keys, "seed"])
-    return runs.groupby(keys, dropna=False)[list(names)].agg(["mean", "std", "count"])
+    settings = (
+        settings.astype(object)
+        .fillna("null")
+        .map(lambda v: v if pd.api.types.is_number(v) else str(v))
+    )
+    keys, hidden = _columns(settings, by)
+    runs = settings[[*dict.fromkeys([*keys, "seed"])]].join(scores[names])
+    seeds = runs.groupby(list(runs.columns.drop(names)), sort=False).first()
+    return Comparison(
+        seeds.groupby(keys).agg(["mean", "std", "count"]),
+        settings.groupby(keys)["run"].agg(" ".join),
+        [textwrap.fill(f"The rows also differ in {', '.join(hidden)}.", 100)] if hidden else [],
+    )
 
 
-def as_text(groups: pd.DataFrame) -> str:
-    """A table of mean ± standard deviation, with the number of seeds."""
-    table = pd.DataFrame({"seeds": groups.xs("count", axis=1, level=1).max(axis=1)})
-    for name in groups.columns.unique(0):
-        table[name] = [
-            (f"{mean:.4f}" if count else "null") + (f" ± {deviation:.4f}" if count > 1 else "")
-            for mean, deviation, count in groups[name].itertuples(index=False)
-        ]
-    return table.reset_index().to_string(index=False)
+def _columns(settings: pd.DataFrame, by: str | None) -> tuple[list[str], list[str]]:
+    """The settings that are enough to tell the rows apart, and the other params that vary."""
+    varying = [k for k in settings if settings[k].nunique() > 1 and not k.startswith(_NO_EFFECT)]
+    params = sorted(
+        (key for key in varying if "." in key), key=lambda key: key not in _MOST_TELLING
+    )
+    always = ["commit", "test_set", *(params if len(params) <= _FEW else [])]
+    shown = [by] if by else []
+
+    def count_rows(keys: list[str]) -> int:
+        return len(settings[keys].drop_duplicates()) if keys else 1
+
+    for key in dict.fromkeys([*params, *varying]):
+        if key != by and (key in always or count_rows([*shown, key]) > count_rows(shown)):
+            shown.append(key)
+    return shown or ["dataset.name"], [key for key in params if key not in shown]

@@ -27,13 +27,15 @@ def init(folder: Path, data: Path | None = None, preset: str | None = None) -> N
     if not (folder / ".git").exists():
         _git(folder, "init")
         _git(folder, "add", *texts)
-        known = not _git(folder, "var", "GIT_COMMITTER_IDENT", check=False).returncode
-        author = [] if known else ["-c", "user.name=pdml", "-c", "user.email="]
+        has_identity = not _git(folder, "var", "GIT_COMMITTER_IDENT", check=False).returncode
+        author = [] if has_identity else ["-c", "user.name=pdml", "-c", "user.email="]
         _git(folder, *author, "commit", "-m", "Start a pdml pipeline")
 
 
-def _git(folder: Path, *words: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(["git", *words], cwd=folder, capture_output=True, text=True, check=False)
+def _git(folder: Path, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(
+        ["git", *arguments], cwd=folder, capture_output=True, text=True, check=False
+    )
     if check and done.returncode:
         raise PdmlError(f"the files are in {folder}, but git failed: {done.stderr.strip()}")
     return done

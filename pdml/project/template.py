@@ -1,4 +1,4 @@
-"""The files that make a project, as the installed package has them."""
+"""The files of a new project, read from the installed package."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ _FILES += [".dvc/config", ".dvc/.gitignore", "data/custom/.gitignore"]
 
 
 def template_files() -> dict[str, str]:
-    """Each file's text, by its path in a project."""
+    """The text of each file, keyed by its path in the project."""
     packaged = Path(__file__).parent / "files"
     root = packaged if packaged.is_dir() else Path(__file__).parents[2]  # or a source checkout
     names = [*_FILES, *(f"stages/{stage.name}" for stage in sorted(root.glob("stages/*.py")))]
