@@ -1,4 +1,4 @@
-"""The metrics of a model on a test set, beside its untrained backbone's and its own ablations."""
+"""The metrics of a model on a test set, with its untrained backbone and its ablations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from pdml.confidence.posterior import Posterior
 from pdml.core.files import digest
 from pdml.evaluation.ablations import ablations
 from pdml.evaluation.confidence import confidences, thin_galleries, trust_metrics
+from pdml.evaluation.gain import gains
 from pdml.evaluation.metrics import cluster_nmi, for_cosine
 from pdml.evaluation.statistics import recall_interval
 from pdml.images.manifest import boxes
@@ -31,9 +32,10 @@ class Evaluation:
     metrics: dict[str, float | None]
     """Fractions from 0 to 1, or None where switched off or undefined."""
     facts: dict[str, Any]
-    """What the metrics were measured on, and figures that are not fractions."""
+    """What the metrics were measured on, and figures that are not fractions. `gain` holds the
+    model's Recall@1 and MAP@R minus the untrained backbone's, each with its interval."""
     queries: pd.DataFrame
-    """A row for each scored query, surest first, indexed by its row in the test set: `kappa`,
+    """A row for each scored query, by falling confidence, indexed by its test row: `kappa`,
     `right`, `rank`, `map@r`, the `confidences` (NaN if not fitted), and for its j-th neighbour
     from 1 `neighbour_j` (a row, or −1 for none) and `distance_j`."""
     classes: pd.DataFrame
@@ -55,7 +57,7 @@ def evaluate_test_set(
     task, ks = Task.of(test).answerable(), sorted({1, *ks})
     cosine = Metric.euclidean(metric.mixing.device)
     scores, found = scored_search(metric, items, task, max(ks), map_at_1000, NEIGHBOURS)
-    before = mean_scores(query_scores(cosine, for_cosine(untrained), task, max(ks)), ks)
+    before = query_scores(cosine, for_cosine(untrained), task, max(ks))
     queries = _queries(items, task, found).join(scores[["rank", "map@r"]])
     queries = queries.join(confidences(metric, items, task, found, posterior))
     labels = test["label"][queries.index]
@@ -66,19 +68,20 @@ def evaluate_test_set(
     metrics.setdefault("map@1000", None)
     metrics["nmi"] = cluster_nmi(items.vectors, task.labels) if nmi else None
     metrics["recall@1_low"], metrics["recall@1_high"] = recall_interval(scores["rank"] == 1, labels)
-    metrics |= {f"untrained_{name}": value for name, value in before.items()}
+    metrics |= {f"untrained_{name}": value for name, value in mean_scores(before, ks).items()}
     metrics |= thin_galleries(metric, items, task, posterior)
     metrics |= trust_metrics(queries, labels, absent_share)
     for name, other in ablations(metric, items).items():
         metrics[f"{name}_recall@1"] = task.recall(*other)
 
     facts: dict[str, Any] = {
-        "test_set": _name(test),
+        "test_set": _test_set_hash(test),
         "queries": len(queries),
         "unmatched_queries": int(test["is_query"].sum()) - len(queries),
         "gallery": len(task.gallery),
         "mistakes": int((~queries["right"]).sum()),
         "absent_share": absent_share,
+        "gain": gains(scores, before, labels),
     }
     if "hidden" in test:
         correlation = test["hidden"].corr(pd.Series(items.kappa.numpy()), method="spearman")
@@ -105,11 +108,12 @@ def class_table(queries: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
         "recall@1": groups["right"].mean(),
         "map@r": groups["map@r"].mean(),
         "mistaken_for": mistakes.agg(lambda found: found.mode().iloc[0]),
+        "mistakes": groups.size() - groups["right"].sum(),
     }
     return pd.DataFrame(summary).sort_values(["recall@1", "map@r"], kind="stable").reset_index()
 
 
-def _name(test: pd.DataFrame) -> str:
-    """A name for the test set that depends on its images and roles, not on where they lie."""
+def _test_set_hash(test: pd.DataFrame) -> str:
+    """A hash of the test images, their labels and their roles, but not of their paths."""
     roles = test[["sha256", "label", "is_query", "is_gallery"]].astype(str).to_numpy().tolist()
     return digest(sorted(zip(roles, map(str, boxes(test)), test["sequence"] != "", strict=True)))

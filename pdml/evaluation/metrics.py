@@ -30,12 +30,13 @@ def retrieval_metrics(
     map_at_1000: bool = True,
     nmi: bool = True,
 ) -> dict[str, float | None]:
-    """Let each of n embeddings (n, M) query all the others, or a gallery (m, M), by cosine.
+    """Score embeddings (n, M) as queries against each other, or a gallery (m, M), by cosine.
 
-    Gives `recall@K` for each K, `r_precision`, `map@r`, `map@1000`, `nmi`, and `r_auroc`: how well
-    an embedding's norm tells a right top match from a wrong one. What is switched off or undefined
-    is None. Queries with no match to find are left out, and counted in `unmatched_queries`.
-    Of what `model.embed` returns, `.vectors` is scored, with `.kappa` as the norm.
+    Returns `recall@K` for each K, `r_precision`, `map@r`, `map@1000`, `nmi`, and `r_auroc`: how
+    well an embedding's norm tells a right top match from a wrong one. A metric that is switched off
+    or undefined is None. Queries with no possible match are left out, and counted in
+    `unmatched_queries`. For the result of `model.embed`, `.vectors` is scored, and `.kappa` is the
+    norm.
     """
     if not ks or min(ks) < 1:
         raise PdmlError(f"ks must be numbers from 1 up, not {ks}")
@@ -90,9 +91,9 @@ def for_cosine(vectors: Tensor) -> Embeddings:
 
 
 def cluster_nmi(vectors: Tensor, labels: Tensor) -> float:
-    """The normalised mutual information of the labels and as many k-means clusters."""
+    """The normalised mutual information of the labels and k-means clusters, one per class."""
     count = len(labels.unique())
-    start = "k-means++" if count <= 1000 else "random"  # the better start takes count passes
+    start = "k-means++" if count <= 1000 else "random"  # k-means++ takes a pass per cluster
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         kmeans = KMeans(count, init=start, n_init=1, max_iter=25, random_state=0)
         clusters = kmeans.fit_predict(vectors.numpy())

@@ -3,6 +3,7 @@ import torch
 
 from pdml import retrieval_metrics
 from pdml.evaluation.evaluate import evaluate_test_set
+from pdml.evaluation.gain import paired_interval
 from pdml.images.manifest import rows_of
 from tests.support import random_embeddings, random_graph
 
@@ -46,3 +47,19 @@ def test_the_test_sets_name_follows_its_content_not_its_place(birds):
     moved, edited = test.assign(path="x/" + test["path"]), test.assign(sha256=test["sha256"][0])
     names = [run(t, items, metric, items.vectors).facts["test_set"] for t in (test, moved, edited)]
     assert names[0] == names[1] != names[2]
+
+
+def test_the_gain_pairs_each_query_with_itself_under_the_untrained_backbone(birds):
+    items, untrained = random_embeddings(len(birds), 1, 4), torch.randn(len(birds), 5)
+    result, labels = run(birds, items, random_graph(1, 4).metric(), untrained), birds["label"]
+
+    def hits(vectors):
+        units = torch.nn.functional.normalize(vectors)
+        nearest = (units @ units.T).fill_diagonal_(-2).argmax(1)
+        return (labels.to_numpy()[nearest] == labels).astype(float)
+
+    gain = result.facts["gain"]
+    assert gain["recall@1"] == paired_interval(hits(items.vectors) - hits(untrained), labels)
+    change = result.metrics["map@r"] - result.metrics["untrained_map@r"]
+    assert gain["map@r"]["mean"] == pytest.approx(change, abs=1e-6)
+    assert result.classes["mistakes"].sum() == result.facts["mistakes"]
