@@ -18,7 +18,7 @@ stages:
   train:
     cmd: python -m stages.train
     params: [seed, model, loss, augment, train]
-    deps: [stages/train.py, data/manifest.csv, data/weights.json,
+    deps: [stages/train.py, custom, data/manifest.csv, data/weights.json,
            data/code/core, data/code/images, data/code/network, data/code/losses,
            data/code/retrieval, data/code/training, data/code/pipeline.train]
     outs: [data/checkpoint]
@@ -30,7 +30,7 @@ stages:
   embed:
     cmd: python -m stages.embed
     params: [confidence]
-    deps: [stages/embed.py, data/manifest.csv, data/weights.json, data/checkpoint,
+    deps: [stages/embed.py, custom, data/manifest.csv, data/weights.json, data/checkpoint,
            data/code/core, data/code/images, data/code/network, data/code/retrieval,
            data/code/confidence, data/code/evaluation, data/code/pipeline.embed]
     outs: [data/embeddings, data/model]
@@ -38,7 +38,8 @@ stages:
   evaluate:
     cmd: python -m stages.evaluate
     params: [evaluate]
-    deps: [stages/evaluate.py, data/manifest.csv, data/model, data/embeddings, reports/audit.json,
+    deps: [stages/evaluate.py, custom, data/manifest.csv, data/model, data/embeddings,
+           reports/audit.json,
            data/code/core, data/code/images, data/code/network, data/code/retrieval,
            data/code/confidence, data/code/evaluation, data/code/pipeline.evaluate]
     outs:
@@ -53,7 +54,8 @@ stages:
   attribute:
     cmd: python -m stages.attribute
     params: [attribute, dataset.seed]
-    deps: [stages/attribute.py, data/manifest.csv, data/model, data/embeddings, data/queries.csv,
+    deps: [stages/attribute.py, custom, data/manifest.csv, data/model, data/embeddings,
+           data/queries.csv,
            data/code/core, data/code/images, data/code/sources, data/code/network,
            data/code/retrieval, data/code/confidence, data/code/explain, data/code/evaluation,
            data/code/pipeline.attribute]

@@ -37,7 +37,8 @@ model:
 
 loss:
   distance: el_nivmf  # el_nivmf | el_vmf | b_vmf | kl_vmf | nivmf | l2 | cos | none
-  base: proxy_anchor  # proxy_anchor | margin | multi_similarity
+  base: proxy_anchor  # proxy_anchor | margin | multi_similarity | an import path, as custom.pull.Pull
+  arguments: {}  # for a base loss that is named by its import path
   omega: 0.1  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy

@@ -9,6 +9,7 @@ PROJECT = Path(os.environ.get("DVC_ROOT", "."))
 WORKSPACE = Workspace(
     project=PROJECT,
     cache=PROJECT / ".cache",
+    custom=Path("custom"),
     root=Path("data/root.json"),  # DVC does not know of it, so moving the images reruns nothing
     code=Path("data/code"),
     weights=Path("data/weights.json"),

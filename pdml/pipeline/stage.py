@@ -1,11 +1,13 @@
 """What every stage does around its work: read the params, and notice an edit to its inputs."""
 
+import pkgutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from importlib import import_module
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,8 @@ class Workspace:
     """Where the params' relative paths start, also in an experiment's temporary copy."""
     cache: Path
     """A folder that outlives a run, and is shared with experiments."""
+    custom: Path
+    """The package with the user's own losses and backbones."""
     root: Path
     """The file that names the folder from which the images' paths start."""
     code: Path
@@ -59,6 +63,22 @@ class Stage:
         self._images = with_root(read_table(table), self.root())
         self.require_unedited()
         return self._images
+
+    def import_custom_code(self) -> None:
+        """Run the project's own files, which may register a backbone with timm."""
+        folder, loss = self.workspace.custom, self.params.loss
+        top = Path(loss.base.partition(".")[0])
+        if (
+            loss.is_custom
+            and top != folder
+            and any(map(Path.exists, [top, top.with_suffix(".py")]))
+        ):
+            raise PdmlError(
+                f"loss.base: move {top} into {folder}/, where git and DVC see an edit to it, and "
+                f"name the loss {folder}.{loss.base}"
+            )
+        for module in pkgutil.iter_modules([str(folder)], f"{folder}."):
+            import_module(module.name)
 
     def root(self) -> Path:
         if not self.workspace.root.exists():
@@ -111,5 +131,7 @@ def stage(name: str, workspace: Workspace) -> Iterator[Stage]:
     with plain_errors(), any_file_name():
         current = Stage(name, workspace)
         current.require_unedited()
+        if str(workspace.custom) in current.definition.get("deps", []):
+            current.import_custom_code()
         yield current
         current.require_unedited()

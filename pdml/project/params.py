@@ -1,5 +1,6 @@
 """The schema of params.yaml. It holds no defaults, and only accepts or refuses."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -95,6 +96,12 @@ class _Loader(yaml.SafeLoader):
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise yaml.YAMLError(f'found duplicate key "{repeated[0]}"')
         return super().construct_mapping(node, deep)
+
+
+# PyYAML would read 1e-5 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), None
+)
 
 
 def read_yaml(path: Path) -> Any:

@@ -25,6 +25,7 @@ photos:
     model.learned_kappa: true
     loss.distance: el_nivmf
     loss.base: proxy_anchor
+    loss.arguments: {}
     loss.omega: 0.1
     loss.draws: 5
     loss.proxy_kappa: 16

@@ -26,8 +26,9 @@ ADDED_PARAMS = {
     "train.layer_decay": 1,
     "train.blend_choices": [],
     "hardware.cache_gb": None,
+    "loss.arguments": {},
 }
-"""The keys that 0.1.0 lacks, with the values at which a project trains as it did."""
+"""The keys that earlier releases lack, with the values at which a project trains as it did."""
 
 _LAST_IGNORED = "!/docs/figures/*.png"
 """The last line of 0.1.0's .gitignore, which listed what to leave out."""

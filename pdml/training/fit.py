@@ -77,6 +77,7 @@ def fit(
             state["start"] = trainable_weights(network) if params.train.blend_choices else {}
         else:
             row["loss"] = trainer.run_epoch(epoch, images, labels)
+        row["anisotropy"] = objective.losses[-1].anisotropy()
         is_last = epoch == params.train.epochs > 0
         trials = _trials(trainer, images, validation, state["start"] if is_last else {})
         scores, weights = max(trials, key=lambda trial: trial[0].get("map@r", 0))

@@ -16,6 +16,7 @@ from pdml.network.cut import BetweenBlocks, cut_backbone
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import cam_correlations, spread
 from pdml.network.network import Network
+from pdml.training.custom import CustomLoss
 from pdml.training.moments import Moments
 from pdml.training.recipe import Recipe
 
@@ -36,20 +37,23 @@ class Objective(nn.Module):
         self.level_weights = loss.level_weights[-model.levels :]
         self.edge_momentum = model.edge_momentum
         has_proxies = loss.distance != "none" or not loss.needs_pairs
+        bases = [_base_loss(params, classes) for _ in range(model.levels)]
+        self.custom_losses = nn.ModuleList(base for base in bases if isinstance(base, CustomLoss))
+        """The user's own loss for each level, which may have parameters to train."""
         losses = nn.ModuleList(
             ProbabilisticProxyLoss(
                 classes,
                 model.embedding_size,
                 loss.distance,
                 loss.omega,
-                base=_base_loss(params),
+                base=base.__call__,  # a module would be frozen along with the proxies
                 draws=loss.draws,
                 proxy_kappa=loss.proxy_kappa,
                 image_kappa=model.kappa,
                 logit_scale=loss.logit_scale,
                 rescale=False,
             ).requires_grad_(has_proxies)
-            for _ in range(model.levels)
+            for base in bases
         )
         self.losses = cast(list[ProbabilisticProxyLoss], losses)
         self.rectified: ProxyAnchor | Margin = Margin(**loss.margin.model_dump())
@@ -94,8 +98,10 @@ class Objective(nn.Module):
         return self.runtime.gather(torch.stack(list(map(spread, cams[1:])), dim=1))
 
 
-def _base_loss(params: Recipe) -> BaseLoss:
+def _base_loss(params: Recipe, classes: int) -> BaseLoss:
     loss = params.loss
+    if loss.is_custom:
+        return CustomLoss(loss.base, loss.arguments, classes, params.model.embedding_size)
     if loss.base == "margin":
         return Margin(**loss.margin.model_dump())
     if loss.base == "multi_similarity":

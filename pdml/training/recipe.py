@@ -1,8 +1,8 @@
 """The schema of the params that training reads. It holds no defaults."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pdml.core.schema import (
     Count,
@@ -61,9 +61,21 @@ class MultiSimilarity(Section):
     epsilon: Weight
 
 
+def _known_or_import_path(name: str) -> str:
+    parts = name.split(".")
+    is_path = len(parts) > 1 and all(map(str.isidentifier, parts))
+    if not is_path and name not in ("proxy_anchor", "margin", "multi_similarity"):
+        raise ValueError(
+            "should be proxy_anchor, margin, multi_similarity or a class's import path, such as "
+            "custom.pull.Pull"
+        )
+    return name
+
+
 class Loss(Section):
     distance: Literal["el_nivmf", "el_vmf", "b_vmf", "kl_vmf", "nivmf", "l2", "cos", "none"]
-    base: Literal["proxy_anchor", "margin", "multi_similarity"]
+    base: Annotated[str, AfterValidator(_known_or_import_path)]
+    arguments: dict[str, Any]
     omega: Weight
     draws: Count
     proxy_kappa: Positive
@@ -72,6 +84,10 @@ class Loss(Section):
     proxy_anchor: ProxyAnchor
     margin: Margin
     multi_similarity: MultiSimilarity
+
+    @property
+    def is_custom(self) -> bool:
+        return "." in self.base
 
     @property
     def needs_pairs(self) -> bool:
@@ -153,6 +169,9 @@ class Recipe(Section):
             f"loss.base {loss.base} is not used with loss.distance {loss.distance} and loss.omega "
             "0: raise loss.omega, or set loss.distance to none": (
                 loss.needs_pairs and loss.distance != "none" and loss.omega == 0
+            ),
+            f"loss.arguments is only for a loss named by its import path, not for {loss.base}": (
+                bool(loss.arguments) and not loss.is_custom
             ),
             "train.batch_size must be at least twice train.images_per_class in balanced batches": (
                 self.balanced and train.batch_size < 2 * train.images_per_class

@@ -27,7 +27,7 @@ def finished(tmp_path_factory, weights_of):
     """With a ResNet, which learns much more than a ViT from random weights."""
     weights = weights_of(RESNET)
     project = Project(tmp_path_factory.mktemp("checkout"))
-    for name in ["pdml", "stages"]:
+    for name in ["pdml", "stages", "custom"]:
         shutil.copytree(ROOT / name, project / name)
     for name in [*FILES, "data/custom/.gitignore"]:
         (project / name).parent.mkdir(parents=True, exist_ok=True)
