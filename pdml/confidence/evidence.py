@@ -17,13 +17,19 @@ from pdml.network.metric import Metric
 from pdml.retrieval.search import Neighbours, search
 
 NEIGHBOURS = 50
-"""The labels of this many neighbours are a query's candidates. All others are taken to be wrong."""
+"""The fewest neighbours that a search returns, and the most classes that are candidates."""
+LABELS = 5
+"""The most labels that an answer lists."""
+_MAX_NEIGHBOURS = 500
 _CHUNK = 16  # queries whose candidates' means are held at once, to stay in the CPU's cache
+
+Groups = tuple[Tensor, Tensor]
+"""A number for each query and each gallery item. A query never finds an item with its number."""
 
 
 @dataclass(frozen=True)
 class Classes:
-    """A gallery's labels. An item without one is a class of its own, which has no name."""
+    """A gallery's labels. An item without a label is a class of its own, which has no name."""
 
     numbers: Tensor
     """Each item's class, (m,). The named classes come first."""
@@ -33,40 +39,60 @@ class Classes:
 
     @classmethod
     def of(cls, labels: Any, gallery: Embeddings) -> "Classes":
-        """From a label of any kind for each item, in which None or "" is no label, or from None."""
+        """From a label of any type for each item. None and "" mean that an item has no label."""
         labels = labels.tolist() if isinstance(labels, Tensor) else labels
-        column = pd.Series([None] * len(gallery) if labels is None else list(labels), dtype=object)
+        column = pd.Series([None] * len(gallery) if labels is None else labels, dtype=object)
         numbers, names = pd.factorize(column.mask(column == "").to_numpy())
         unnamed = int((numbers < 0).sum())
         numbers[numbers < 0] = len(names) + np.arange(unnamed)
         return cls(torch.from_numpy(numbers), names.tolist(), len(names) + unnamed, gallery)
 
-    def sums(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        """The sum and the count of the items in the class of each of some items."""
-        totals, counts = self._shared[self.numbers[items]]
-        is_alone = counts == 0
-        totals[is_alone] = self.gallery.levels[items[is_alone]]
-        return totals, counts + is_alone
+    @cached_property
+    def sizes(self) -> Tensor:
+        return self.numbers.bincount()
 
     @cached_property
-    def _shared(self) -> "_Sums":
-        """Kept for the classes of several items, so that a query never reads all of a large one."""
-        return _Sums(self.gallery, self.numbers, (self.numbers.bincount() > 1).nonzero())
+    def search_depth(self) -> int:
+        """How many neighbours are sure to hold `LABELS` classes, within limits."""
+        largest = self.sizes.topk(min(LABELS, len(self.sizes)) - 1).values
+        return min(max(int(largest.sum()) + 1, NEIGHBOURS), _MAX_NEIGHBOURS)
+
+    def sums(self, items: Tensor) -> Tensor:
+        """For each of some items, the sum of the embeddings of its class, (..., L, M).
+
+        A class is summed when a query first meets it, so a changed gallery can answer at once.
+        """
+        totals, is_summed = self._cache
+        numbers = self.numbers[items]
+        is_shared = self.sizes[numbers] > 1
+        if len(new := numbers[is_shared & ~is_summed[numbers]].unique()):
+            totals[new] = _Sums(self.gallery, self.numbers, new)[new][0]
+            is_summed[new] = True
+        sums = self.gallery.levels[items]
+        sums[is_shared] = totals[numbers[is_shared]]
+        return sums
+
+    @cached_property
+    def _cache(self) -> tuple[Tensor, Tensor]:
+        totals = torch.empty(len(self.names), *self.gallery.levels.shape[1:])
+        return totals, torch.zeros(len(self.sizes), dtype=torch.bool)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """For n queries, a column for each of K = `NEIGHBOURS` neighbours, which stands for its class.
+    """For n queries, a column for each of their K = `NEIGHBOURS` nearest classes, nearest first.
 
-    In a smaller gallery the last columns are infinitely far.
+    A query may be several photographs of one thing. Its evidence is then their mean, weighted by κ.
     """
 
     distances: Tensor
+    """To the class's nearest image, (n, K). Infinite in the columns that no class fills."""
     indices: Tensor
-    is_candidate: Tensor
-    """Whether a neighbour is the nearest of its class, (n, K)."""
+    """That image's row in the gallery, (n, K)."""
+    ranks: Tensor
+    """Its position among the query's neighbours, from 0, (n, K)."""
     is_named: Tensor
-    """Whether it has a label, (n, K)."""
+    """Whether the class has a label, (n, K)."""
     to_mean: Tensor
     """The query's similarity to the mean of the class's images, (n, K)."""
     images: Tensor
@@ -74,24 +100,24 @@ class Evidence:
     class_count: Tensor
     """How many classes the gallery has, (n,)."""
     kappa: Tensor
-    """The query's, (n,)."""
+    """The query's κ, (n,)."""
     neighbours_kappa: Tensor
-    """Their median, (n,)."""
+    """The median κ of its `NEIGHBOURS` nearest images, (n,)."""
 
     @classmethod
     def concatenate(cls, parts: Sequence["Evidence"]) -> "Evidence":
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
-    def __getitem__(self, rows: Tensor) -> "Evidence":
+    def __getitem__(self, rows: Tensor | slice) -> "Evidence":
         return Evidence(*(values[rows] for values in vars(self).values()))
 
     @property
-    def found(self) -> Neighbours:
-        return Neighbours(self.distances, self.indices)
+    def is_candidate(self) -> Tensor:
+        return self.distances.isfinite()
 
     @property
     def to_nearest(self) -> Tensor:
-        """The query's similarity to the neighbour, (n, K)."""
+        """The query's similarity to the class's nearest image, (n, K)."""
         return similarity(self.distances).clamp_min(-1)
 
 
@@ -106,61 +132,103 @@ def evidence_for(
     metric: Metric,
     queries: Embeddings,
     classes: Classes,
-    groups: tuple[Tensor, Tensor] | None = None,
+    groups: Groups | None = None,
     found: Neighbours | None = None,
+    sequences: Tensor | None = None,
 ) -> Evidence:
-    """Search the gallery, unless `found` is that search, and weigh each neighbour's class.
+    """Search the gallery, unless `found` is that search, and collect the evidence for each class.
 
     Args:
-        groups: as for `search`. A query's own group does not count toward its class's mean either.
+        groups: a query's own group is also left out of its class's mean.
+        sequences: a number from 0 for each query. Those that share one give one row of evidence.
     """
     gallery = classes.gallery
-    found = (found or search(metric, queries, gallery, NEIGHBOURS, groups)).nearest(NEIGHBOURS)
-    neighbours_kappa = gallery.kappa[found.indices].median(1).values
-    padding = (0, NEIGHBOURS - found.indices.shape[1])
-    distances, indices = pad(found.distances, padding, value=torch.inf), pad(found.indices, padding)
-    numbers, parts = classes.numbers[indices], []
-    is_repeat = (numbers[:, :, None] == numbers[:, None]).tril(-1).any(2)
+    found = found or search(metric, queries, gallery, classes.search_depth, groups)
+    sequences = torch.arange(len(queries)) if sequences is None else sequences
+    merged = merge_neighbours(found, sequences)
+    nearest, ranks = _first_of_each(classes.numbers[merged.indices], merged, NEIGHBOURS)
+    numbers, parts = classes.numbers[nearest.indices], []
     if groups is not None:
-        keys = groups[0][:, None] * classes.count + numbers
+        keys = groups[0][:, None] * classes.count + numbers[sequences]
         excluded = _Sums(gallery, groups[1] * classes.count + classes.numbers, keys)
     for rows in torch.arange(len(queries)).split(_CHUNK):
-        totals, counts = classes.sums(indices[rows])
+        candidates = nearest.indices[sequences[rows]]
+        totals, counts = classes.sums(candidates), classes.sizes[classes.numbers[candidates]]
         if groups is not None:
             own_totals, own_counts = excluded[keys[rows]]
             totals, counts = totals - own_totals, counts - own_counts
-        parts.append([_to_means(metric, queries[rows], normalize(totals, dim=-1)), counts])
-    to_mean, images = map(torch.cat, zip(*parts, strict=True))
+        own = Neighbours(found.distances[rows], found.indices[rows])
+        to_means = _to_means(metric, queries[rows], normalize(totals, dim=-1))
+        parts.append([_to_classes(own, candidates, classes), to_means, counts.float()])
+    distances, to_mean, images = map(torch.cat, zip(*parts, strict=True))
+    weights = queries.kappa.clamp_min(1e-6)
+    weights = weights / sequences.bincount(weights)[sequences]
+
+    def mean(values: Tensor) -> Tensor:
+        weighted = torch.einsum("n,n...->n...", weights, values)
+        return weighted.new_zeros(len(ranks), *values.shape[1:]).index_add_(0, sequences, weighted)
+
     return Evidence(
-        distances,
-        indices,
-        is_candidate=~is_repeat & distances.isfinite(),
+        mean(distances).where(nearest.distances.isfinite(), torch.inf),
+        nearest.indices,
+        ranks,
         is_named=numbers < len(classes.names),
-        to_mean=to_mean,
-        images=images.clamp_min(1),
-        class_count=torch.full((len(queries),), classes.count),
-        kappa=queries.kappa,
-        neighbours_kappa=neighbours_kappa,
+        to_mean=mean(to_mean),
+        images=mean(images).clamp_min(1),
+        class_count=torch.full((len(ranks),), classes.count),
+        kappa=mean(queries.kappa),
+        neighbours_kappa=gallery.kappa[merged.indices[:, :NEIGHBOURS]].median(1).values,
     )
 
 
+def merge_neighbours(found: Neighbours, sequences: Tensor) -> Neighbours:
+    """For each sequence, the gallery images that are nearest to any of its photographs."""
+    if torch.equal(sequences, torch.arange(len(sequences))):
+        return found
+    parts = []
+    for rows in sequences.argsort().split(sequences.bincount().tolist()):
+        distances, order = found.distances[rows].flatten().sort()
+        joined = Neighbours(distances[None], found.indices[rows].flatten()[order][None])
+        parts.append(_first_of_each(joined.indices, joined, found.indices.shape[1])[0])
+    return Neighbours.concatenate(parts)
+
+
+def _first_of_each(keys: Tensor, found: Neighbours, width: int) -> tuple[Neighbours, Tensor]:
+    """The nearest neighbour with each key, padded to a width, and its position among `found`."""
+    ordered, order = keys.sort(stable=True)
+    is_repeat = pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
+    distances = found.distances.masked_fill(is_repeat.scatter(1, order, is_repeat), torch.inf)
+    distances, ranks = (each[:, :width] for each in distances.sort(stable=True))
+    padding = (0, width - ranks.shape[1])
+    ranks = pad(ranks, padding)
+    nearest = Neighbours(pad(distances, padding, value=torch.inf), found.indices.gather(1, ranks))
+    return nearest, ranks
+
+
+def _to_classes(found: Neighbours, candidates: Tensor, classes: Classes) -> Tensor:
+    """The distance to each candidate's class. One that was not found is as far as the last one."""
+    is_member = classes.numbers[candidates][:, :, None] == classes.numbers[found.indices][:, None]
+    last = found.distances.nan_to_num(posinf=0).amax(1, keepdim=True)
+    return found.distances[:, None].where(is_member, torch.inf).amin(2).minimum(last)
+
+
 class _Sums:
-    """For each of the keys `wanted`, the sum and the count of the gallery items with it."""
+    """For each of the keys `wanted`, the sum and the count of the gallery items with that key."""
 
     def __init__(self, gallery: Embeddings, keys: Tensor, wanted: Tensor) -> None:
         members = torch.isin(keys, wanted).nonzero()[:, 0]
-        self.keys, places = keys[members].unique(return_inverse=True)
-        # A last row of zeros answers for the keys that no item has.
+        self.keys, slots = keys[members].unique(return_inverse=True)
+        # A last row of zeros stands for the keys that no item has.
         self.totals = torch.zeros(len(self.keys) + 1, *gallery.levels.shape[1:])
-        for rows, place in zip(members.split(4096), places.split(4096), strict=True):
-            self.totals.index_add_(0, place, gallery.levels[rows])
-        self.counts = places.bincount(minlength=len(self.keys) + 1)
+        for rows, slot in zip(members.split(4096), slots.split(4096), strict=True):
+            self.totals.index_add_(0, slot, gallery.levels[rows])
+        self.counts = slots.bincount(minlength=len(self.keys) + 1)
         self.keys = pad(self.keys, (0, 1), value=2**62)
 
     def __getitem__(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        places = torch.searchsorted(self.keys, keys)
-        places = places.where(self.keys[places] == keys, len(self.keys) - 1)
-        return self.totals[places], self.counts[places]
+        slots = torch.searchsorted(self.keys, keys)
+        slots = slots.where(self.keys[slots] == keys, len(self.keys) - 1)
+        return self.totals[slots], self.counts[slots]
 
 
 def _to_means(metric: Metric, items: Embeddings, means: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from pdml.core.progress import progress
 from pdml.images.manifest import rows_of
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
+from pdml.retrieval.search import Neighbours
 from pdml.retrieval.task import Task
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,11 @@ class Outcomes:
     def of(cls, metric: Metric, items: Embeddings, task: Task, labelled: bool = True) -> "Outcomes":
         classes = Classes.of(task.labels[task.gallery] if labelled else None, items[task.gallery])
         evidence = evidence_for(metric, items[task.queries], classes, task.exclusions())
-        return cls(evidence, task.hits(evidence.found), task.matches() == 0)
+        return cls(
+            evidence,
+            task.hits(Neighbours(evidence.distances, evidence.indices)),
+            task.matches() == 0,
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
@@ -58,7 +63,7 @@ class Outcomes:
         columns = {
             "probability": probability,
             "right": self.is_right.gather(1, place[:, None])[:, 0],
-            "answered": probability >= posterior.threshold,
+            "answered": belief.is_answered,
             "absent": self.is_absent,
             "unknown": belief.unknown,
         }

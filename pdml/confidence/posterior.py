@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from pdml.confidence.evidence import Evidence
+from pdml.confidence.evidence import NEIGHBOURS, Evidence
 from pdml.core.errors import PdmlError
 
 USUAL_WEIGHTS = {
@@ -33,8 +33,11 @@ USUAL_WEIGHTS = {
     "kin_bias": -1.0,
     "kin_nearest": 4.0,
     "kin_gallery": 0.0,
+    "far": 0.0,
 }
 """Where a fit starts, and is held near. Four unlike data sets all gave about these."""
+_FORMAT_2_WEIGHTS = {"far": -30.0}
+"""For the signals that formats 1 and 2 lack, the weights that keep their probabilities."""
 _USUAL_DEVIATIONS = 2.5  # of log κ, within which an image is not strange
 
 
@@ -50,12 +53,20 @@ class Posterior:
     """The probability that a label needs, to be given as the answer."""
 
     @classmethod
-    def stored_in(cls, description: dict[str, Any]) -> "Posterior | None":
-        """The posterior in a model's description, if it has one."""
+    def stored_in(cls, description: dict[str, Any]) -> "Posterior":
+        """The posterior in a model's description."""
         stored = description.get("confidence")
         if stored and description["format"] == 1:
             return cls(_from_format_1(stored["labelled"]))
-        return TypeAdapter(cls).validate_python(stored) if stored else None
+        return cls.from_json(stored)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | None) -> "Posterior":
+        """From what `asdict` gave in any release. None stands for a model that was not fitted."""
+        if not stored:
+            return cls()
+        posterior = TypeAdapter(cls).validate_python(stored)
+        return replace(posterior, weights=_FORMAT_2_WEIGHTS | posterior.weights)
 
     def __call__(self, evidence: Evidence) -> "Belief":
         return self.believe(evidence, {k: torch.tensor(v) for k, v in self.weights.items()})
@@ -72,7 +83,8 @@ class Posterior:
         odds = odds - prior.logit(1e-6)
         shares = (ratios * (weights["contrast"] / 5).exp()).log_softmax(1)
         log_probabilities = torch.cat([shares + logsigmoid(odds), logsigmoid(-odds)], dim=1)
-        return Belief(evidence, log_probabilities, total(_kin_signals(evidence)).sigmoid())
+        kinship = total(_kin_signals(evidence)).sigmoid()
+        return Belief(evidence, log_probabilities, kinship, self.threshold)
 
     def assuming(self, absent_share: float | None) -> "Posterior":
         """With another π, if one is given."""
@@ -105,6 +117,7 @@ class Posterior:
             "rarity": evidence.images.rsqrt(),
             "clarity": ones * clarity.clamp(-3, 2) / 4,
             "strangeness": ones * (oddness - _USUAL_DEVIATIONS).relu(),
+            "far": ones * (evidence.ranks >= NEIGHBOURS),
         }
 
 
@@ -117,6 +130,13 @@ class Belief:
     """Of each candidate, and then of "unknown", (n, K + 1)."""
     kinship: Tensor
     """If neither has a label, the chance that a neighbour is of the top match's class, (n, K)."""
+    threshold: float
+
+    @cached_property
+    def is_answered(self) -> Tensor:
+        """Whether the likeliest label reaches the threshold and is likelier than "unknown"."""
+        best = self.labels.amax(1)
+        return (best >= self.threshold) & (best > self.unknown)
 
     @cached_property
     def labels(self) -> Tensor:
@@ -153,4 +173,4 @@ def _from_format_1(old: dict[str, float]) -> dict[str, float]:
     slope = (old["lead_over_all"] + old["lead_over_rival"]) * 2 / 0.15 - 2 * old["distance"]
     scale = min(max(slope / (USUAL_WEIGHTS["nearest"] + USUAL_WEIGHTS["mean"]), 0.75), 1.25)
     scaled = {name: scale * USUAL_WEIGHTS[name] for name in ("bias", "nearest", "mean", "rarity")}
-    return USUAL_WEIGHTS | scaled
+    return USUAL_WEIGHTS | scaled | _FORMAT_2_WEIGHTS

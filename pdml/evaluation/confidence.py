@@ -28,13 +28,13 @@ def confidences(
     queries, gallery, columns = items[task.queries], items[task.gallery], {}
     labels = task.labels[task.gallery]
     for suffix, each in {"": task, "_if_absent": replace(task, groups=task.labels)}.items():
-        near = found if each is task else None
+        near = each.search(metric, items, Classes.of(labels, gallery).search_depth)
         for prefix, known in {"": labels, "unlabelled_": None}.items():
             values = torch.full((len(queries),), torch.nan)
             if posterior is not None:
                 classes = Classes.of(known, gallery)
                 evidence = evidence_for(metric, queries, classes, each.exclusions(), near)
-                values, near = posterior(evidence).confidence, evidence.found
+                values = posterior(evidence).confidence
             columns[f"{prefix}confidence{suffix}"] = values.numpy()
     return pd.DataFrame(columns, index=task.queries.tolist())
 

@@ -35,7 +35,7 @@ def find_suspects(
     least = scores.masked_fill(~evidence.is_candidate, torch.inf).amin(1).minimum(best - 10)
     own = scores.masked_fill(~outcomes.is_right, -torch.inf).amax(1)
     own = torch.where(outcomes.is_right.any(1), own, least)
-    likely = rows.iloc[evidence.found.indices.gather(1, place[:, None])[:, 0].numpy()]
+    likely = rows.iloc[evidence.indices.gather(1, place[:, None])[:, 0].numpy()]
     table = rows.iloc[task.queries.numpy()].assign(
         likely_label=likely["label"].to_numpy(),
         likely_path=likely["path"].to_numpy(),

@@ -1,21 +1,22 @@
-"""What a gallery says of a query, and the one way from neighbours to that."""
+"""A gallery's answer to a query, and the one function that makes answers from neighbours."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import pandas as pd
 from pydantic.json_schema import SkipJsonSchema
+from torch import Tensor
 
-from pdml.confidence.evidence import Classes, evidence_for
+from pdml.confidence.evidence import LABELS, Classes, Groups, evidence_for, merge_neighbours
 from pdml.confidence.posterior import Posterior
 from pdml.images.reading import Box
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
 from pdml.retrieval.search import Neighbours
 
-LABELS = 5
-"""The most labels that an answer lists."""
+_NOT_IN_JSON = ("row", "positions", "evidence")
+_IN_JSON_IF_SET = ("box", "error", "sequence", "queries", "in_gallery")
 
 
 @dataclass(frozen=True)
@@ -26,23 +27,23 @@ class Match:
     distance: float
     box: Box | None = None
     row: SkipJsonSchema[int] = field(default=0, repr=False)
-    """Its place in the gallery. JSON leaves it out."""
+    """Its row in the gallery's table."""
 
 
 @dataclass(frozen=True)
 class Label:
     label: str
     probability: float
+    match: Match
+    """The label's nearest image."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """With a model that has no confidence, it has only `query` and `matches`."""
-
     query: str
-    """The image's path, or its number among the queries."""
+    """The image's path, or its number among the queries. For a sequence, its first image's."""
     label: str | None = None
-    """The first of `labels` if it is likely enough; None is "no match"."""
+    """The first of `labels` if it is likely enough. None means "no match"."""
     labels: list[Label] = field(default_factory=list)
     """The likeliest labels, best first."""
     unknown: float | None = None
@@ -52,15 +53,31 @@ class Answer:
     matches: list[Match] = field(default_factory=list)
     error: str | None = None
     """Why the query could not be read."""
+    sequence: str | None = None
+    """The name that the query's photographs share, if they were given one."""
+    queries: list[str] = field(default_factory=list)
+    """All the photographs of that sequence."""
+    in_gallery: bool = False
+    """Whether the query's own file is in the gallery. It was left out of the search."""
+    positions: SkipJsonSchema[list[int]] = field(default_factory=list, repr=False, compare=False)
+    """Which of the given images this answers, counted from 0."""
+    evidence: SkipJsonSchema[Any] = field(default=None, repr=False, compare=False)
+    """The `Evidence` from which the probabilities came."""
 
     def as_json(self) -> dict[str, Any]:
-        """The same keys, but for a `box` or `error` that is None."""
+        return _as_json(self)
 
-        def present(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            pairs = [pair for pair in pairs if pair[0] != "row"]
-            return {key: value for key, value in pairs if value or key not in ("box", "error")}
 
-        return asdict(self, dict_factory=present)
+def _as_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    if not is_dataclass(value):
+        return value
+    return {
+        key: _as_json(each)
+        for key, each in vars(value).items()
+        if key not in _NOT_IN_JSON and (each or key not in _IN_JSON_IF_SET)
+    }
 
 
 def make_answers(
@@ -72,26 +89,41 @@ def make_answers(
     table: pd.DataFrame,
     classes: Classes,
     posterior: Posterior | None,
+    groups: Groups | None = None,
+    sequences: Tensor | None = None,
 ) -> list[Answer]:
-    """An answer for each item, with k of the neighbours `found` among a gallery's rows `table`."""
-    belief = posterior(evidence_for(metric, items, classes, found=found)) if posterior else None
-    columns, answers = [table[name].to_numpy() for name in ("path", "label", "box")], []
-    for number, name in enumerate(names):
-        rows, distances = found.indices[number, :k].numpy(), found.distances[number, :k].tolist()
-        cells = zip(*(column[rows] for column in columns), distances, rows.tolist(), strict=True)
-        matches = [
-            Match(rank, path, label or None, distance, box and tuple(box), row)
-            for rank, (path, label, box, distance, row) in enumerate(cells, 1)
+    """An answer for each name, with k of the neighbours `found` among a gallery's rows `table`.
+
+    `groups` and `sequences` are as for `evidence_for`. With sequences there is a name for each.
+    """
+    evidence = evidence_for(metric, items, classes, groups, found, sequences)
+    belief = (posterior or Posterior())(evidence)
+    found = found if sequences is None else merge_neighbours(found, sequences)
+    distances, indices = found.distances.numpy(), found.indices.numpy()
+    paths, labels, boxes = (table[name].to_numpy() for name in ("path", "label", "box"))
+
+    def match(query: int, rank: int) -> Match:
+        row, distance = int(indices[query, rank]), float(distances[query, rank])
+        box = boxes[row] and tuple(boxes[row])
+        return Match(rank + 1, paths[row], labels[row] or None, distance, box, row)
+
+    def answer(query: int) -> Answer:
+        probabilities, columns = belief.labels[query].topk(LABELS)
+        ranks = evidence.ranks[query, columns].tolist()
+        likeliest = [
+            Label(labels[indices[query, rank]], probability, match(query, rank))
+            for rank, probability in zip(ranks, probabilities.tolist(), strict=True)
+            if probability
         ]
-        if posterior is None or belief is None:
-            answers.append(Answer(name, matches=matches))
-            continue
-        probabilities, places = belief.labels[number].topk(LABELS)
-        numbers = classes.numbers[belief.evidence.indices[number, places]].tolist()
-        ranked = zip(numbers, probabilities.tolist(), strict=True)
-        labels = [Label(classes.names[n], probability) for n, probability in ranked if probability]
-        is_sure = labels and labels[0].probability >= posterior.threshold
-        label = labels[0].label if is_sure else None
-        unknown, confidence = belief.unknown[number].item(), belief.confidence[number].item()
-        answers.append(Answer(name, label, labels, unknown, confidence, matches))
-    return answers
+        shown = int(found.distances[query, :k].isfinite().sum())
+        return Answer(
+            names[query],
+            likeliest[0].label if belief.is_answered[query] else None,
+            likeliest,
+            belief.unknown[query].item(),
+            belief.confidence[query].item(),
+            [match(query, rank) for rank in range(shown)],
+            evidence=evidence[query : query + 1],
+        )
+
+    return list(map(answer, range(len(names))))

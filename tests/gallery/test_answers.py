@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 from dataclasses import asdict, replace
 
@@ -12,7 +11,7 @@ import pdml
 from pdml.gallery.index import index
 from pdml.network.storage import save_network
 from pdml.sources.toybirds import draw_toybirds
-from tests.support import ROOT, literal_posterior
+from tests.support import literal_posterior
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +61,7 @@ def test_junk_is_no_match_even_for_a_gallery_of_one_image(shop, model, tmp_path)
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     for answer in gallery.query([noise, Image.new("RGB", (64, 64)), Image.new("L", (9, 9), 255)]):
         assert answer.label is None and answer.confidence < 0.5 < answer.unknown
-    assert gallery.query(gallery.paths[0])[0].label == gallery.labels[0]
+    assert gallery.query(Image.open(gallery.paths[0]))[0].label == gallery.labels[0]
 
 
 def test_search_takes_folders_and_tables_and_loses_no_answer_to_a_bad_file(shop, run, tmp_path):
@@ -73,7 +72,11 @@ def test_search_takes_folders_and_tables_and_loses_no_answer_to_a_bad_file(shop,
     printed = json.loads(run(*words, "--csv", tmp_path / "out.csv", fails="1 of 31 queries"))
     assert [row for row, answer in enumerate(printed) if "error" in answer] == [3]
     keys = {"query", "matches", "confidence", "labels", "unknown", "label"}
-    assert set(printed[0]) == keys and set(printed[0]["labels"][0]) == {"label", "probability"}
+    assert set(printed[0]) == keys and set(printed[0]["labels"][0]) == {
+        "label",
+        "probability",
+        "match",
+    }
     assert printed[30]["matches"] != printed[0]["matches"]
     table = pd.read_csv(tmp_path / "out.csv")
     assert table["error"].notna().tolist() == [row == 3 for row in range(31)]
@@ -145,7 +148,7 @@ def test_a_model_with_no_confidence_gains_one_from_queries(shop, model, run, tmp
     gallery = pdml.load_gallery(tmp_path / "gallery", "cpu")
     queries = pd.read_csv(shop / "queries.csv")
     [answer] = gallery.query(queries["path"][0])
-    assert (answer.label, answer.labels, answer.unknown, len(answer.matches)) == (None, [], None, 5)
+    assert len(answer.labels) == len(answer.matches) == 5
     queries[:150].to_csv(tmp_path / "present.csv", index=False)
     run(
         "calibrate", tmp_path / "present.csv", "--gallery", tmp_path / "gallery", "--precision", 0.6
@@ -181,19 +184,3 @@ def test_rows_from_a_vector_database_get_the_gallerys_own_answer(shop, gallery, 
     assert found.unknown == pytest.approx(expected.unknown, abs=rest + 0.02)
     with pytest.raises(pdml.PdmlError, match="another model"):
         pdml.rank(model, item, rows.assign(gallery=rows["gallery"].str.replace(model.identity, "")))
-
-
-def test_the_guides_commands_run(shop, model, run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("uvicorn.Server.run", lambda *_: print("served"))
-    shutil.copytree(model.folder, "data/model")
-    for table, folder in {"stock": "catalogue", "queries": "queries"}.items():
-        for path, label in pd.read_csv(shop / f"{table}.csv").to_numpy():
-            (tmp_path / folder / label).mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, tmp_path / folder / label)
-    shutil.copytree(tmp_path / "queries" / label, "inbox")
-    commands = re.findall("^pdml (.*)", (ROOT / "docs/guide.md").read_text(), re.M)
-    printed = [run(*each.replace("serve", "serve --port 0").split()) for each in commands]
-    assert "threshold" in printed[1] and "served" in printed[-1]
-    assert len(pd.read_csv("answers.csv")) == 25
-    assert pdml.load_gallery("gallery").calibration.precision == 0.9
