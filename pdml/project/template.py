@@ -3,7 +3,7 @@
 from pathlib import Path
 
 _FILES = ["dvc.yaml", "params.yaml", ".dvcignore", ".gitattributes", ".gitignore"]
-_FILES += [".dvc/config", ".dvc/.gitignore", "data/custom/.gitignore"]
+_FILES += [".dvc/config", ".dvc/.gitignore", "data/custom/.gitignore", "custom/__init__.py"]
 
 
 def template_files() -> dict[str, str]:
