@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pdml.core.linalg import inner
+from pdml.core.runtime import Runtime
 from pdml.losses.bessel import log_normalizer, precise
 
-_CPU_BLOCK = 2048  # proxies at a time, to stay in the cache
+_CPU_BLOCK = 2048  # how many proxies a CPU takes at a time, so that they stay in its cache
 
 
 def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> Tensor:
@@ -30,10 +31,11 @@ def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> T
     """
     size = _CPU_BLOCK if points.is_cpu else len(directions)
     squared = points.square() + 1e-12  # a zero embedding has no length
+    product = _inner_in_16_bits if len(directions) > size and _may_round(points) else inner
     log_sums, norms = [], []
     for block in zip(directions.split(size), log_kappa.split(size), strict=True):
         squares, scaled, norm = _Stretch.apply(*block)
-        log_sums.append(_LogSumExpRatio.apply(inner(points, scaled), inner(squared, squares)))
+        log_sums.append(_LogSumExpRatio.apply(product(points, scaled), product(squared, squares)))
         norms.append(norm)
     norm_squared = precise(torch.cat(norms))
     log_d = precise(log_kappa.sum(1)) - norm_squared.log() / 2
@@ -41,7 +43,17 @@ def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> T
     return precise(torch.cat(log_sums, dim=1)) + log_scale
 
 
-# With thousands of classes, autograd's own temporaries for these two would be costly.
+def _may_round(points: Tensor) -> bool:
+    """Whether 16-bit products are faster here, and their error is lost in that of random draws."""
+    is_fast = Runtime(points.device).dtype("auto") == torch.bfloat16
+    return is_fast and len(points) > 1 and points.dtype == torch.float32
+
+
+def _inner_in_16_bits(a: Tensor, b: Tensor) -> Tensor:
+    return (a.bfloat16() @ b.bfloat16().T).float()
+
+
+# These two have hand-written gradients, since autograd's temporaries are costly with many classes.
 
 
 class _Stretch(torch.autograd.Function):

@@ -5,6 +5,7 @@ from scipy import stats
 from torch.nn.functional import cosine_similarity, normalize
 
 from pdml import VonMisesFisher
+from pdml.core.runtime import Runtime
 from pdml.losses import distances
 from pdml.losses.bessel import log_normalizer, mean_cosine
 from tests.support import assert_same_with_gradients
@@ -79,6 +80,23 @@ def test_el_nivmf_equals_its_equation_on_the_same_draws():
     )
     torch.manual_seed(1)
     assert_same_with_gradients(distances.el_nivmf(*inputs, draws=5), literal, inputs)
+
+
+def test_16_bit_products_err_far_less_than_the_draws_do(monkeypatch):
+    images = (400 * normalize(torch.randn(16, 512))).requires_grad_()
+    proxies = normalize(images.detach().repeat(3, 1) + 20 * torch.randn(48, 512)).requires_grad_()
+    log_kappa = (3 + 0.3 * torch.randn(48, 512)).requires_grad_()
+    monkeypatch.setattr("pdml.losses.nivmf._CPU_BLOCK", 32)
+
+    def results(fastest, seed):
+        monkeypatch.setattr(Runtime, "dtype", lambda *_: fastest)
+        torch.manual_seed(seed)
+        values = distances.el_nivmf(images, proxies, log_kappa, draws=5)
+        return values, *torch.autograd.grad(values.trace(), [images, proxies, log_kappa])
+
+    exact, redrawn = results(torch.float32, 0), results(torch.float32, 1)
+    for rounded, value, other in zip(results(torch.bfloat16, 0), exact, redrawn, strict=True):
+        assert 0 < (rounded - value).norm() < 0.05 * (other - value).norm()
 
 
 def test_closed_forms_agree_with_monte_carlo_integrals():
