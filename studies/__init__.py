@@ -1,1 +1,1 @@
-"""What the results and the studies pages report, on four small sets of photographs."""
+"""The comparisons that docs/studies.md, docs/results.md and docs/papers.md report."""
