@@ -108,7 +108,7 @@ class Gallery(LabelledEmbeddings):
         posterior = self.posterior.assuming(absent_share)
         batches: Iterable[Batch]
         if isinstance(images, Embeddings | HoldsEmbeddings):
-            sources: list[Any] = list(files or [None] * len(images))
+            sources: list[Any] = [None] * len(images) if files is None else list(files)
             batches = [(list(range(len(images))), self.model.own(images))]
         else:
             sources = as_sources(images)

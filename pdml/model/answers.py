@@ -67,6 +67,19 @@ class Answer:
     def as_json(self) -> dict[str, Any]:
         return _as_json(self)
 
+    def why_no_label(self, threshold: float) -> str:
+        """A phrase for the user, given the gallery's threshold. It is empty if there is a label."""
+        if self.label or self.error:
+            return "" if self.label else "the image could not be read"
+        if not self.labels:
+            return "no gallery image near it has a label"
+        if threshold > 1:
+            return "the gallery gives no labels until `pdml calibrate` is run again"
+        best = self.labels[0]
+        if self.unknown is not None and self.unknown >= best.probability:
+            return f"it is more likely missing from the gallery than {best.label}"
+        return f"{best.label} has {best.probability:.1%}, and a label needs {threshold:.1%}"
+
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, list):
