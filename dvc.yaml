@@ -9,7 +9,7 @@ stages:
   split:
     cmd: python -m stages.split
     params: [dataset.name, dataset.seed, dataset.test_share, dataset.validation_share,
-             dataset.burst_seconds, dataset.skip_unreadable, dataset.train_on_all]
+             dataset.burst_seconds, dataset.skip_unreadable, dataset.train_on_all, refit]
     deps: [stages/split.py, data/listing.csv,
            data/code/core, data/code/images, data/code/sources, data/code/splitting,
            data/code/pipeline.split]
@@ -33,12 +33,12 @@ stages:
     deps: [stages/embed.py, custom, data/manifest.csv, data/weights.json, data/checkpoint,
            data/code/core, data/code/images, data/code/network, data/code/retrieval,
            data/code/confidence, data/code/evaluation, data/code/pipeline.embed]
-    outs: [data/embeddings, data/model]
+    outs: [data/embeddings, data/held_out_model]
 
   evaluate:
     cmd: python -m stages.evaluate
     params: [evaluate]
-    deps: [stages/evaluate.py, custom, data/manifest.csv, data/model, data/embeddings,
+    deps: [stages/evaluate.py, custom, data/manifest.csv, data/held_out_model, data/embeddings,
            reports/audit.json,
            data/code/core, data/code/images, data/code/network, data/code/retrieval,
            data/code/confidence, data/code/evaluation, data/code/pipeline.evaluate]
@@ -54,7 +54,7 @@ stages:
   attribute:
     cmd: python -m stages.attribute
     params: [attribute, dataset.seed]
-    deps: [stages/attribute.py, custom, data/manifest.csv, data/model, data/embeddings,
+    deps: [stages/attribute.py, custom, data/manifest.csv, data/held_out_model, data/embeddings,
            data/queries.csv,
            data/code/core, data/code/images, data/code/sources, data/code/network,
            data/code/retrieval, data/code/confidence, data/code/explain, data/code/evaluation,
@@ -63,9 +63,18 @@ stages:
       - data/explanations.pt
       - reports/attribution.json: {cache: false}
 
+  refit:
+    cmd: python -m stages.refit
+    params: [seed, model, loss, augment, train, refit]
+    deps: [stages/refit.py, custom, data/manifest.csv, data/held_out_model, reports/audit.json,
+           data/code/core, data/code/images, data/code/network, data/code/losses,
+           data/code/retrieval, data/code/training, data/code/pipeline.refit]
+    outs: [data/model]
+
   plot:
     cmd: python -m stages.plot
-    params: [seed, dataset, toybirds, model, loss, augment, train, confidence, evaluate, attribute]
+    params: [seed, dataset, toybirds, model, loss, augment, train, refit, confidence, evaluate,
+             attribute]
     deps: [stages/plot.py, data/manifest.csv, data/queries.csv, data/explanations.pt,
            data/embeddings/suspects.csv, reports/attribution.json, reports/audit.json,
            reports/evaluation.json, reports/history.csv, reports/metrics.json,

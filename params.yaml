@@ -79,6 +79,7 @@ train:
   warmup_epochs: 0  # with the backbone frozen
   frozen_stages: -4  # the backbone's first stages never train; -4 is all but the last four
   layer_decay: 1  # each stage's rate, as a share of the next one's
+  blend: 1  # keep the weights at this share of the way from the pretrained to the trained ones
   blend_choices: [0.65, 0.35]
   freeze_batchnorm: true
   precision: auto  # auto | fp32 | bf16 | fp16, for the backbone
@@ -89,6 +90,9 @@ train:
     concentration: 0.005
     temperature: 0.005
     reliability: 0.0005
+
+refit:  # where pdml drew the split of your data, data/model goes on to learn every class
+  epochs: 2  # 0 ships the model that was measured
 
 confidence:
   galleries: 50  # drawn from the validation images, to fit it on

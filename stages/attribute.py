@@ -9,7 +9,7 @@ if __name__ == "__main__":
         attribute(
             run,
             manifest=paths.MANIFEST,
-            model=paths.MODEL,
+            model=paths.HELD_OUT_MODEL,
             embeddings=paths.EMBEDDINGS,
             queries=paths.QUERIES,
             explanations=paths.EXPLANATIONS,

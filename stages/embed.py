@@ -10,7 +10,7 @@ if __name__ == "__main__":
             run,
             manifest=paths.MANIFEST,
             checkpoint=paths.CHECKPOINT,
-            model=paths.MODEL,
+            model=paths.HELD_OUT_MODEL,
             embeddings=paths.EMBEDDINGS,
             untrained=paths.UNTRAINED,
             suspects=paths.SUSPECTS,

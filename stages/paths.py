@@ -18,6 +18,7 @@ WORKSPACE = Workspace(
 LISTING = Path("data/listing.csv")
 MANIFEST = Path("data/manifest.csv")
 CHECKPOINT = Path("data/checkpoint")
+HELD_OUT_MODEL = Path("data/held_out_model")
 MODEL = Path("data/model")
 EMBEDDINGS = Path("data/embeddings/test.safetensors")
 UNTRAINED = Path("data/embeddings/untrained.safetensors")

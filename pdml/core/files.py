@@ -50,5 +50,5 @@ def package_digest(name: str) -> str:
     path = Path(__file__).parents[1].joinpath(*name.split("."))
     if not path.is_dir():
         return digest(file_digest(path.with_suffix(".py")))
-    files = sorted(file for kind in ("py", "html", "js") for file in path.rglob(f"[!.]*.{kind}"))
+    files = sorted(file for file in path.rglob("[!.]*.*") if "__pycache__" not in file.parts)
     return digest([(file.relative_to(path).as_posix(), file_digest(file)) for file in files])

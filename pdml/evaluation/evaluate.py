@@ -13,12 +13,12 @@ from pdml.confidence.posterior import Posterior
 from pdml.core.files import digest
 from pdml.evaluation.ablations import ablations
 from pdml.evaluation.confidence import confidences, thin_galleries, trust_metrics
-from pdml.evaluation.gain import gains
 from pdml.evaluation.metrics import cluster_nmi, for_cosine
 from pdml.evaluation.statistics import recall_interval
 from pdml.images.manifest import boxes
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
+from pdml.retrieval.gain import gains
 from pdml.retrieval.scores import mean_scores, query_scores, scored_search
 from pdml.retrieval.search import Neighbours
 from pdml.retrieval.task import Task

@@ -64,3 +64,9 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
         cause = str(error).partition("\n")[0]
         raise PdmlError(f"the model in {folder} is damaged ({cause}): copy it again") from error
     return network.eval().requires_grad_(False), description
+
+
+def notes_in(description: dict[str, Any]) -> dict[str, Any]:
+    """What `save_network` was given beside the network."""
+    own = ("format", "architecture", "preprocessing", "patches", "weights_sha256", "checksum")
+    return {key: value for key, value in description.items() if key not in own}

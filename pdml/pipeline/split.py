@@ -22,6 +22,9 @@ def split(run: Stage, *, listing: Path, manifest: Path, audit: Path) -> None:
         keep_duplicates=dataset.name in BENCHMARKS,
         root=run.root(),
     )
+    # A user's own test set and a benchmark's are never trained on, and toybirds is only a demo.
+    is_drawn = dataset.name == "custom" and "split" not in listed
+    findings["final_model"] = "all" if is_drawn and run.params.refit.epochs else "same"
     write_table(table, manifest)
     write_json(audit, findings)
     for name, counts in findings["splits"].items():

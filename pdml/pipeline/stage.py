@@ -90,9 +90,10 @@ class Stage:
             raise PdmlError(f"model.weights: there is no file {self.weights}")
         return self.weights and file_digests([self.weights], self.cache)[0]
 
-    def fingerprint(self) -> str:
-        """A name for all that the stage depends on: its params, its data and its code."""
-        return digest(self._values(self.params), [file_digest(path) for path in self._files()])
+    def progress_file(self) -> Path:
+        """Where to resume from. It is named by all that the stage depends on."""
+        name = digest(self._values(self.params), [file_digest(path) for path in self._files()])
+        return self.cache / "progress" / f"{name}.pt"
 
     def require_unedited(self) -> None:
         """DVC records a stage's inputs after it ends, and would take an edit as used."""

@@ -17,7 +17,7 @@ def train(run: Stage, *, manifest: Path, checkpoint: Path, history: Path, valida
     if launch(run.module, hardware.processes, hardware.machines, hardware.address):
         return
     runtime = Runtime.start(hardware.device, hardware.workers)
-    progress = run.cache / "progress" / f"{run.fingerprint()}.pt"
+    progress = run.progress_file()
     model = params.model.model_copy(update={"weights": run.weights})
     located = params.model_copy(update={"model": model})
     network, epochs = fit(run.images(manifest), located, runtime, run.cache, progress)

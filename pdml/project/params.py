@@ -46,6 +46,10 @@ class Toybirds(Section):
     images: Annotated[Integer, Field(ge=2)]
 
 
+class Refit(Section):
+    epochs: Whole
+
+
 class Confidence(Section):
     galleries: Count
     absent_share: Share | None
@@ -70,6 +74,7 @@ class Check(Section):
 class Params(Recipe):
     dataset: Dataset
     toybirds: Toybirds
+    refit: Refit
     confidence: Confidence
     evaluate: Evaluate
     attribute: Attribute

@@ -1,7 +1,6 @@
 """Writing a recipe into params.yaml, with its comments kept."""
 
 from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from pdml.core.files import atomic
 from pdml.project.params import parse_params, read_yaml
 
 _OF_THE_DATA = ("dataset.", "check.")
+_VALIDATION = "dataset.validation_share"
 
 
 def presets() -> dict[str, dict[str, Any]]:
@@ -36,7 +36,8 @@ def preset_values(name: str, data: Path | None = None, project: Path = Path()) -
         if values["dataset.name"] == "toybirds":
             values["dataset.name"] = "custom"
     elif "dataset.name" not in recipe:
-        return {key: value for key, value in values.items() if not key.startswith(_OF_THE_DATA)}
+        values = {key: value for key, value in values.items() if not key.startswith(_OF_THE_DATA)}
+        return values | {_VALIDATION: toybirds[_VALIDATION]}  # which a paper's recipe sets to 0
     if values["dataset.name"] != "toybirds":
         values["check.floors"] = {"recall@1": 0}  # a floor holds for one data set
     return values
@@ -54,7 +55,7 @@ def overlay(document: Any, values: dict[str, Any]) -> Any:
     for key, value in values.items():
         *sections, name = key.split(".")
         try:
-            section = reduce(getitem, sections, document)
+            section = reduce(lambda parent, child: parent.setdefault(child, {}), sections, document)
             if isinstance(section.get(name), list):
                 section[name][:] = value  # in place, it keeps its brackets
             elif name not in section or section[name] != value:

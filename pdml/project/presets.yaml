@@ -51,6 +51,7 @@ photos:
     train.warmup_epochs: 0
     train.frozen_stages: -4
     train.layer_decay: 1
+    train.blend: 1
     train.blend_choices: [0.65, 0.35]
     train.freeze_batchnorm: true
     train.lr.backbone: 0.00015
@@ -59,6 +60,7 @@ photos:
     train.lr.concentration: 0.005
     train.lr.temperature: 0.005
     train.lr.reliability: 0.0005
+    refit.epochs: 2
     evaluate.ks: [1, 2, 4, 8]
 
 quickstart:

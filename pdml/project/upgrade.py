@@ -27,6 +27,8 @@ ADDED_PARAMS = {
     "train.blend_choices": [],
     "hardware.cache_gb": None,
     "loss.arguments": {},
+    "train.blend": 1,
+    "refit.epochs": 2,
 }
 """The keys that earlier releases lack, with the values at which a project trains as it did."""
 

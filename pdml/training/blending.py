@@ -1,7 +1,7 @@
 """Weights part of the way back from the trained ones to those that training began with.
 
 Where the pretrained backbone already suits the images, a blend does better on new classes than
-either end does. Validation decides.
+either end does.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,9 +22,8 @@ def trainable_weights(network: Network) -> dict[str, Tensor]:
 
 
 def blends(network: Network, start: dict[str, Tensor], shares: Sequence[float]) -> Iterator[float]:
-    """Yield 1 and then each share, with the weights set to start + share · (trained − start)."""
-    yield 1
-    trained = trainable_weights(network) if shares else {}
+    """Yield each share, with the weights set to start + share · (trained − start)."""
+    trained = trainable_weights(network) if list(shares) != [1] else {}
     for share in shares:
         with torch.no_grad():
             for name, weight in trained.items():

@@ -15,10 +15,10 @@ class CustomLoss(nn.Module):
     def __init__(self, path: str, arguments: dict[str, Any], classes: int, size: int) -> None:
         super().__init__()
         try:
-            kind = pkgutil.resolve_name(path)
+            kind: Any = pkgutil.resolve_name(path)
         except (AttributeError, ImportError) as error:
             raise PdmlError(f"loss.base: cannot import {path} ({error})") from error
-        if not inspect.isclass(kind):
+        if not isinstance(kind, type):
             raise PdmlError(f"loss.base: {path} is not a class")
         sizes = {"num_classes": classes, "embedding_size": size}
         taken = {name: value for name, value in sizes.items() if _takes(kind, name)}

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pdml.training.inputs import TrainingImages
+from pdml.training.moments import Statistics
 from pdml.training.objective import Objective
 from pdml.training.recipe import Model
 from pdml.training.whitening import first_projection, token_balance, typical_norm
@@ -15,23 +16,38 @@ from pdml.training.whitening import first_projection, token_balance, typical_nor
 
 @torch.no_grad()
 def initialise(
-    objective: Objective, images: TrainingImages, labels: Tensor, model: Model, sample: np.ndarray
+    objective: Objective,
+    images: TrainingImages,
+    labels: Tensor,
+    sample: np.ndarray,
+    model: Model | None,
 ) -> Tensor:
-    """Centre each level's features, project them to a typical norm κ, and put proxies at means.
+    """Put each proxy at its class's mean. With a `model`, first start the network as it says.
 
-    Returns the top level's first embeddings (n, M) of the rows with the rising numbers `sample`.
+    Returns the top level's embeddings (n, M) of the rows with the rising numbers `sample`.
     """
     network, moments, sampled = objective.network.eval(), objective.new_moments(), []
     for rows, hidden in images.trunk.in_order(images.rows, "starting"):
         pooled = network.pool(objective.cut.features(hidden, objective.dtype))
         moments.add(pooled, labels[rows])
         sampled.append(pooled[-1].cpu()[torch.from_numpy(np.isin(rows, sample))])
-    for projection, loss, patch_weight, (centre, means, total, within) in zip(
-        network.projections,
-        objective.losses,
-        model.patch_weights[-model.levels :],
-        moments.statistics(),
-        strict=True,
+    statistics = moments.statistics()
+    if model is not None:
+        _start_network(objective, statistics, model)
+    for projection, loss, level in zip(
+        network.projections, objective.losses, statistics, strict=True
+    ):
+        means = (level.means + level.centre).float().to(network.device)
+        loss.proxies.copy_(normalize(projection(means)))
+    top = torch.cat(objective.runtime.collect(sampled)).to(network.device)
+    return network.projections[-1](top).cpu()
+
+
+def _start_network(objective: Objective, statistics: list[Statistics], model: Model) -> None:
+    """Centre each level's features, project them to a typical norm κ, and set the reliabilities."""
+    network, patch_weights = objective.network, model.patch_weights[-model.levels :]
+    for projection, patch_weight, (centre, _, total, within) in zip(
+        network.projections, patch_weights, statistics, strict=True
     ):
         scales = torch.ones_like(centre)
         if model.pooling == "token_avg":
@@ -44,8 +60,5 @@ def initialise(
         projection.centre.copy_(centre.float())
         projection.weight.copy_(weight.float())
         projection.gain.copy_((model.kappa / typical_norm(weight, total)).float())
-        loss.proxies.copy_(normalize(means @ weight.T).float())
     for level, reliability in enumerate(model.reliabilities[: model.levels - 1]):
         network.graph.set_reliability(level, reliability)
-    top = torch.cat(objective.runtime.collect(sampled)).to(network.device)
-    return network.projections[-1](top).cpu()

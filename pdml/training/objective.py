@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 from typing import cast
 
 import torch
@@ -46,7 +47,7 @@ class Objective(nn.Module):
                 model.embedding_size,
                 loss.distance,
                 loss.omega,
-                base=base.__call__,  # a module would be frozen along with the proxies
+                base=partial(base),  # as a submodule, it would be frozen along with the proxies
                 draws=loss.draws,
                 proxy_kappa=loss.proxy_kappa,
                 image_kappa=model.kappa,

@@ -100,7 +100,7 @@ class Augment(Section):
     patch_drop: Share
 
 
-class Rates(Section):
+class LearningRates(Section):
     backbone: Weight
     projection: Weight
     proxies: Weight
@@ -125,10 +125,15 @@ class Train(Section):
     warmup_epochs: Whole
     frozen_stages: Integer
     layer_decay: Fraction
+    blend: Fraction
     blend_choices: list[Annotated[Share, Field(gt=0)]]
     freeze_batchnorm: bool
     precision: Literal["auto", "fp32", "bf16", "fp16"]
-    lr: Rates
+    lr: LearningRates
+
+    @property
+    def is_blended(self) -> bool:
+        return self.blend < 1 or bool(self.blend_choices)
 
 
 class Hardware(Section):

@@ -1,43 +1,65 @@
-"""Scoring a network on the validation images, which also choose how much say each level has."""
+"""Scoring a network on the validation images, and choosing by those scores.
+
+Validation often has only a hundred images, so the best score is mostly luck. Each choice therefore
+has a default, and another option replaces it only if it gains more than its paired error.
+"""
 
 import copy
+from collections.abc import Mapping
+from typing import TypeVar
 
 import pandas as pd
 
-from pdml.network.inference import embed_rows
-from pdml.network.metric import Graph
+from pdml.network.embeddings import Embeddings
+from pdml.network.metric import Metric
 from pdml.network.network import Network
-from pdml.network.trunk import Trunk
-from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.gain import paired_interval
+from pdml.retrieval.scores import query_scores
 from pdml.retrieval.task import Task
 
-SCORES = ("recall@1", "map@r")
+SCORES = ["recall@1", "map@r"]
+Option = TypeVar("Option")
 
 
-def validate(
-    network: Network, trunk: Trunk, rows: pd.DataFrame, choices: list[float]
-) -> dict[str, float]:
-    """Give the top level the `reliability` among `choices` with the best MAP@R, and the scores.
+def score_queries(metric: Metric, items: Embeddings, task: Task) -> pd.DataFrame:
+    """Each query's `SCORES` and its `class`."""
+    scores = query_scores(metric, items, task)
+    columns = {"recall@1": scores["rank"].eq(1).astype(float), "map@r": scores["map@r"]}
+    return pd.DataFrame(columns).assign(**{"class": task.labels.numpy()[scores.index]})
+
+
+def choose(scores: Mapping[Option, pd.DataFrame]) -> Option:
+    """The first option, unless others beat its MAP@R beyond a 95% interval. Then the best of those.
+
+    Args:
+        scores: the `score_queries` of each option, on the same queries.
+    """
+    default, *others = scores
+
+    def is_clearly_better(option: Option) -> bool:
+        differences = scores[option]["map@r"] - scores[default]["map@r"]
+        return paired_interval(differences, scores[default]["class"])["low"] > 0
+
+    better = filter(is_clearly_better, others)
+    return max(better, key=lambda option: scores[option]["map@r"].mean(), default=default)
+
+
+def choose_reliability(
+    network: Network, items: Embeddings, task: Task, choices: list[float]
+) -> tuple[float, pd.DataFrame]:
+    """Set the top level's reliability to one of `choices`, and give it with its scores.
 
     The training loss cannot choose it: on its own classes the top level is always the best.
-    Of equals the first is taken. With no choices, or one level, the network stays as it is.
     """
-    items, task, graph = embed_rows(network, trunk, rows), Task.of(rows), network.graph
 
-    def scores(graph: Graph) -> dict[str, float]:
-        means = mean_scores(query_scores(graph.metric(), items, task))
-        return {name: means[name] for name in SCORES}
+    def scores_with(reliability: float) -> pd.DataFrame:
+        graph = copy.deepcopy(network.graph)
+        graph.set_reliability(-1, reliability)
+        return score_queries(graph.metric(), items, task)
 
-    def trial(reliability: float) -> dict[str, float]:
-        changed = copy.deepcopy(graph)
-        changed.set_reliability(-1, reliability)
-        return scores(changed) | {"reliability": reliability}
-
-    if not choices or len(network.projections) == 1:
-        return scores(graph)
-    best = max(map(trial, choices), key=lambda row: row["map@r"])
-    graph.set_reliability(-1, best["reliability"])
-    return best
+    scores = {reliability: scores_with(reliability) for reliability in choices}
+    network.graph.set_reliability(-1, chosen := choose(scores))
+    return chosen, scores[chosen]
 
 
 def validation_metrics(history: pd.DataFrame) -> dict[str, float | None]:

@@ -3,8 +3,8 @@ import torch
 
 from pdml import retrieval_metrics
 from pdml.evaluation.evaluate import evaluate_test_set
-from pdml.evaluation.gain import paired_interval
 from pdml.images.manifest import rows_of
+from pdml.retrieval.gain import paired_interval
 from tests.support import random_embeddings, random_graph
 
 

@@ -66,6 +66,7 @@ def test_a_run_writes_what_it_promises(finished, monkeypatch):
         "embed",
         "evaluate",
         "attribute",
+        "refit",
         "plot",
     ]
     assert "reports/index.html" in finished.output
@@ -120,11 +121,13 @@ def test_only_what_an_edit_can_affect_is_stale(project):
 
 def test_an_experiment_retrains_and_can_be_compared(project):
     output = project.run("dvc exp run -S loss.omega=10")
-    assert ran(output) == ["download", "train", "embed", "evaluate", "attribute", "plot"]
+    assert ran(output) == ["download", "train", "embed", "evaluate", "attribute", "refit", "plot"]
     assert "map@r" in project.run("dvc metrics diff")
-    row = project.run("pdml compare --by loss.omega").splitlines()[1].split()
+    assert len(project.run("dvc metrics diff --all").splitlines()) <= 21
+    baseline, row = map(str.split, project.run("pdml compare --by loss.omega").splitlines()[1:3])
+    assert baseline[-1] == "baseline"
     assert row[2] == f"{project.json('reports/validation.json')['validation_map@r']:.4f}"
-    assert row[-1] == f"{project.json('reports/metrics.json')['map@r']:.4f}"
+    assert row[-2] == f"{project.json('reports/metrics.json')['map@r']:.4f}"
 
 
 def test_a_wrong_param_stops_the_run_by_name(project):
@@ -147,7 +150,7 @@ def test_an_edit_during_training_fails_and_the_next_run_starts_afresh(project):
     assert "params.yaml changed while the pipeline ran" in output
     assert list((project / ".cache/progress").glob("*.pt"))
     output = project.run("dvc repro train")
-    assert "epoch 0: untrained" in output
+    assert "epoch 0: before training" in output
     assert "resuming" not in output
 
 

@@ -46,6 +46,12 @@ def test_the_models_for_photographs_leave_the_data_alone(path):
         assert (dataset.name, dataset.path) == ("custom", str(path.parent))
 
 
+def test_photos_after_a_papers_recipe_has_a_validation_set_again(path):
+    for name in ("cub200-nivmf", "photos"):
+        set_params(path, preset_values(name))
+    assert load_params(path).dataset.validation_share == 0.125
+
+
 def test_the_papers_recipes(path):
     set_params(path, preset_values("cars196-nivmf-128"))
     params = load_params(path)

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -5,17 +6,22 @@ from safetensors.torch import load_file
 
 from pdml import PdmlError
 from pdml.core.runtime import Runtime
+from pdml.images.loading import Pixels
+from pdml.images.manifest import rows_of
 from pdml.losses.distances import DISTANCES
 from pdml.network.cut import BetweenBlocks
+from pdml.network.inference import embed
 from pdml.network.trunk import Trunk
 from pdml.project.presets import presets
-from pdml.training import fit as fitting
+from pdml.retrieval.task import Task
+from pdml.training import candidates
 from pdml.training.building import pretrained_network
 from pdml.training.fit import fit
 from pdml.training.objective import Objective
 from pdml.training.optimiser import learning_rate_factor
+from pdml.training.refit import refit_network
 from pdml.training.trainer import Trainer
-from pdml.training.validation import SCORES
+from pdml.training.validation import SCORES, score_queries
 from tests.support import CONVOLUTIONAL, RESNET, VIT, params_with
 
 
@@ -159,37 +165,40 @@ def test_test_images_are_never_opened_and_the_seed_decides_the_weights(train, bi
     assert not torch.equal(first.projections[0].weight, other.projections[0].weight)
 
 
-def test_validation_can_choose_the_untrained_state(train, birds, monkeypatch):
-    def ruin(trainer, *_):
-        for projection in trainer.objective.network.projections:
-            projection.centre.fill_(1e6)
-        return 0.0
+def script_validation(monkeypatch, *scores):
+    """Each candidate in turn gets the next scores, for four queries in two classes."""
+    remaining = iter(scores)
 
-    monkeypatch.setattr(Trainer, "run_epoch", ruin)
-    ruinous = CONVOLUTIONAL | {
-        "train.epochs": 1,
-        "model.final_whitening": 0,
-        "train.blend_choices": [],
-    }
-    network, history = train(ruinous)
-    assert history["kept"].tolist() == [1, 0]
-    torch.testing.assert_close(
-        network.state_dict(), train(ruinous | {"train.epochs": 0})[0].state_dict()
-    )
-    assert train(ruinous, birds[birds["split"] != "validation"])[1]["kept"].tolist() == [0, 1]
+    def validate(*_):
+        return {}, dict.fromkeys(SCORES, (np.ones(4) * next(remaining)).tolist()) | {
+            "class": [0, 0, 1, 1]
+        }
+
+    monkeypatch.setattr(candidates, "_validate", validate)
+
+
+@pytest.mark.parametrize(("untrained", "kept"), [(0.6, 0), ([0.9, 0.9, 0.4, 0.4], 2)])
+def test_the_last_epoch_is_kept_unless_another_is_clearly_better(
+    train, monkeypatch, untrained, kept
+):
+    unblended = {"train.blend": 1, "train.blend_choices": []}
+    script_validation(monkeypatch, untrained, 0.1, 0.5, 0)
+    network, history = train(unblended)
+    assert history["kept"].tolist() == [epoch == kept for epoch in range(3)]
+    first = train(unblended | {"train.epochs": 0})[0]
+    assert torch.equal(network.projections[2].weight, first.projections[2].weight) == (kept == 0)
 
 
 def test_validation_can_choose_a_blend_of_the_first_and_the_last_weights(train, birds, monkeypatch):
     first, last = (
         train(
-            {"train.epochs": epochs, "train.blend_choices": []},
+            {"train.epochs": epochs, "train.blend": 1, "model.reliability_choices": []},
             birds[birds["split"] != "validation"],
         )[0]
         for epochs in (0, 2)
     )
-    scores = iter([0.1, 0.2, 0.3, 0.5, 0.4])  # epochs 0 and 1, and then three blends of epoch 2
-    monkeypatch.setattr(fitting, "validate", lambda *_: dict.fromkeys(SCORES, next(scores)))
-    network, history = train({"train.blend_choices": [0.6, 0.3]})
+    script_validation(monkeypatch, 0.1, 0.2, 0.3, 0.5, 0.4)  # two epochs, and three blends
+    network, history = train({"train.blend": 1, "train.blend_choices": [0.6, 0.3]})
     assert history.iloc[-1][["blend", "map@r", "kept"]].tolist() == [0.6, 0.5, 1]
     for name in ("backbone.net.blocks.5.mlp.fc1.weight", "projections.2.weight"):
         a, b, blend = (each.get_parameter(name) for each in (first, last, network))
@@ -247,3 +256,19 @@ def test_training_without_the_cache_gives_the_same_model(train):
     cached, plain = train()[0], train({"hardware.cache_gb": 0})[0]
     images = torch.rand(4, 3, 64, 64)
     torch.testing.assert_close(cached(images).levels, plain(images).levels, rtol=0, atol=1e-3)
+
+
+def test_a_refit_learns_the_held_out_classes_and_keeps_validations_choice(
+    train, tiny, birds, tmp_path
+):
+    changes = CONVOLUTIONAL | {"train.min_steps": 80, "model.final_whitening": 0}
+    network, test = train(changes)[0], rows_of(birds, "test")
+
+    def score():
+        items = embed(network, Pixels.of(test, network.preprocessing), Runtime())
+        return score_queries(network.graph.metric(), items, Task.of(test))["map@r"].mean()
+
+    before, beta = score(), network.graph.beta.clone()
+    network = refit_network(network, birds, tiny(changes), 2, Runtime(), tmp_path, tmp_path / "p")
+    assert score() > before + 0.1
+    assert torch.equal(network.graph.beta, beta)

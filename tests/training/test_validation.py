@@ -1,28 +1,41 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from torch.nn.functional import normalize, one_hot
 
 from pdml.network.embeddings import Embeddings
+from pdml.retrieval.task import Task
 from pdml.training import validation
 from tests.support import random_network
 
 
 @pytest.mark.parametrize(("telling", "expected"), [(2, 1), (1, 0.1)])
-def test_the_level_that_tells_the_classes_apart_gets_the_say(birds, monkeypatch, telling, expected):
-    rows, network = birds[:48], random_network()
-    levels = torch.randn(48, 3, 16)
-    levels[:, telling] += 4 * one_hot(torch.tensor(pd.factorize(rows["label"])[0]), 16)
-    items = Embeddings(normalize(levels, dim=2), torch.zeros(48, 2, 16), torch.ones(48))
-    monkeypatch.setattr(validation, "embed_rows", lambda *_: items)
+def test_the_level_that_tells_the_classes_apart_gets_the_weight(birds, telling, expected):
+    task, network = Task.of(birds[:96]), random_network()
+    levels = torch.randn(96, 3, 16)
+    levels[:, telling] += 4 * one_hot(task.labels, 16)
+    items = Embeddings(normalize(levels, dim=2), torch.zeros(96, 2, 16), torch.ones(96))
     network.graph.edges.copy_(torch.eye(16))
     network.graph.set_reliability(0, 0.99)
-    chosen = validation.validate(network, None, rows, [0.6, 1, 0.1])
-    assert chosen.pop("reliability") == expected
-    assert validation.validate(network, None, rows, []) == pytest.approx(chosen)
+    chosen, scores = validation.choose_reliability(network, items, task, [0.6, 1, 0.1])
+    assert chosen == expected
+    assert validation.score_queries(network.graph.metric(), items, task).equals(scores)
     if expected == 1:
         distances = network.graph.metric().distance(items[:, None], items)
         torch.testing.assert_close(distances, torch.cdist(items.vectors, items.vectors) ** 2)
+
+
+@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.1), (0.15, 0.9, 1)])
+def test_the_default_is_left_for_a_real_gain_and_seldom_for_noise(gain, least, most):
+    rng, classes = np.random.default_rng(0), np.arange(10).repeat(10)
+
+    def scores(gain):
+        noise = rng.normal(0, 0.05, 10)[classes] + rng.normal(0, 0.1, 100)
+        return pd.DataFrame({"map@r": 0.5 + gain + noise, "class": classes})
+
+    chosen = [validation.choose({0: scores(0), 1: scores(0), 2: scores(gain)}) for _ in range(100)]
+    assert least <= np.mean(np.array(chosen) > 0) <= most
 
 
 def test_the_metrics_are_the_kept_epochs_or_null():

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import t, ttest_1samp
 
-from pdml.evaluation.gain import paired_interval
+from pdml.retrieval.gain import paired_interval
 
 
 def draw(rng, sizes, gain=0.1):

@@ -1,0 +1,35 @@
+"""Going on from the model that was measured, so that the shipped one has learned every class."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from pdml.core.runtime import Runtime
+from pdml.network.network import Network
+from pdml.training.fit import fit
+from pdml.training.recipe import Recipe
+
+
+def refit_network(
+    network: Network,
+    manifest: pd.DataFrame,
+    params: Recipe,
+    epochs: int,
+    runtime: Runtime,
+    cache: Path,
+    progress: Path,
+) -> Network:
+    """Train for `epochs` more on all rows, with new proxies and validation's choices."""
+    train = params.train
+    changes = {
+        "epochs": epochs,
+        "min_steps": math.ceil(train.min_steps * epochs / max(1, train.epochs)),
+    }
+    schedule = {"schedule": "cosine", "milestones": [], "warmup_epochs": 0}
+    train = train.model_copy(update=changes | schedule | {"blend": 1, "blend_choices": []})
+    model = params.model.model_copy(update={"reliability_choices": []})
+    recipe = params.model_copy(update={"train": train, "model": model})
+    # The graph stays as it is, since training on its own classes would undo validation's choice.
+    network.requires_grad_().graph.requires_grad_(False)
+    return fit(manifest.assign(split="train"), recipe, runtime, cache, progress, network)[0]
