@@ -3,25 +3,23 @@
 import io
 import os
 import struct
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
-from pillow_heif import HeifImageFile, is_supported
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pdml.core.errors import PdmlError
-from pdml.images.colour import from_array, to_srgb, with_low_bytes
+from pdml.images.colour import from_array, to_srgb
+from pdml.images.decoding import MAX_PIXELS, MAX_SIDE, decode, require_size
+from pdml.images.decoding import open_image as open_image
 
 Source = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray
 """A path, a file's bytes, an open binary file, a PIL image, or an array or tensor of pixels."""
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of the upright image."""
 
-MAX_PIXELS = 150_000_000
-_LARGE = 4_000_000
 READERS = min(8, os.cpu_count() or 1)
 """The most threads that read images at once. Each may hold a whole decoded photograph."""
 BOX_OVERHANG = 0.05
@@ -37,35 +35,39 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_TEXT_LIMIT, _TEXT_LOCK = 2**24, threading.Lock()
 
 
-def read_image(source: Source, box: Box | None = None, side: int | None = None) -> Image.Image:
-    """An image as a viewer shows it: upright, in sRGB, on white, and cut to `box` if given.
+def read_image(
+    source: Source, box: Box | None = None, side: int | None = None, max_pixels: int = MAX_PIXELS
+) -> Image.Image:
+    """An image as a viewer shows it: upright, in sRGB, opaque, and cropped to `box` if given.
 
-    With a `side`, a whole JPEG of over 4 megapixels is decoded at as little as an eighth, which is
-    far faster, if both of its sides then keep that many pixels.
+    Args:
+        side: lets a JPEG of over 4 megapixels be decoded at as little as an eighth of its size,
+            which is far faster, while both sides keep this many pixels. Ignored with a `box`.
+        max_pixels: a larger image is refused from its header, before it is decoded.
     """
-    image = read_with_exif(source, side if box is None else None)[0]
+    image = read_with_exif(source, side if box is None else None, max_pixels)[0]
     try:
         return image if box is None else image.crop(fit_box(box, image.size))
     except PdmlError as error:
         raise PdmlError(f"{name_of(source)}: {error}") from None
 
 
-def read_with_exif(source: Source, side: int | None = None) -> tuple[Image.Image, dict[int, Any]]:
+def read_with_exif(
+    source: Source, side: int | None = None, max_pixels: int = MAX_PIXELS
+) -> tuple[Image.Image, dict[int, Any]]:
     """The whole image as `read_image` gives it, and its EXIF tags."""
     try:
-        image = _load(source, side)
+        image = _load(source, side, max_pixels)
         tags = _exif(image)
-        turn = _UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1))
-        upright = to_srgb(image.copy() if turn is None else image.transpose(turn))
-    except MemoryError:
-        raise PdmlError(f"{name_of(source)}: there is not enough memory to read it.") from None
+        image = to_srgb(image)
+        if (turn := _UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1))) is not None:
+            image = image.transpose(turn)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
-        raise PdmlError(f"{name_of(source)}: {_explain(error)}") from error
-    upright.info = {}  # or reading it again would turn it again
-    return upright, tags
+        raise PdmlError(f"{name_of(source)}: {_cause(error, max_pixels)}") from error
+    image.info = {}  # Otherwise a second reading would apply the orientation again.
+    return image, tags
 
 
 def as_sources(images: Source | Iterable[Source]) -> list[Any]:
@@ -77,7 +79,7 @@ def as_sources(images: Source | Iterable[Source]) -> list[Any]:
 
 
 def name_of(source: Source) -> str:
-    """What a message calls an image."""
+    """The name of an image in an error message."""
     return str(source) if isinstance(source, str | os.PathLike) else "The image"
 
 
@@ -95,22 +97,27 @@ def fit_box(box: Box, size: tuple[int, int]) -> Box:
     return inside
 
 
-def _load(source: Any, side: int | None) -> Image.Image:
+def _load(source: Any, side: int | None, max_pixels: int) -> Image.Image:
     if isinstance(source, Image.Image):
         # Given a file's name, Pillow maps it into memory, which scrambles a turned TIFF.
         is_unread_tiff = source.format == "TIFF" and getattr(source, "tile", None)
         if is_unread_tiff:
             source.filename = ""  # type: ignore[attr-defined]
-        return _decoded(source)
+        require_size(source, max_pixels)
+        source.load()
+        return source
     if isinstance(source, str | os.PathLike):
         with Path(source).open("rb") as file:
-            return _from_file(file, side, Path(source).suffix.lower())
+            return decode(file, side, max_pixels, Path(source).suffix.lower() in CAMERA_RAW)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _from_file(io.BytesIO(source), side)
+        return decode(io.BytesIO(source), side, max_pixels)
     if isinstance(source, io.TextIOBase):
         raise PdmlError('its file was opened as text. Open it with the mode "rb".')
+    if getattr(source, "closed", False):
+        raise PdmlError("its file has been closed.")
     if hasattr(source, "read"):
-        return _from_file(source, side)
+        is_seekable = hasattr(source, "seekable") and source.seekable()
+        return decode(source if is_seekable else io.BytesIO(source.read()), side, max_pixels)
     if hasattr(source, "__array__"):
         return from_array(source.numpy(force=True) if hasattr(source, "detach") else source)
     raise PdmlError(
@@ -118,51 +125,8 @@ def _load(source: Any, side: int | None) -> Image.Image:
     )
 
 
-def open_image(file: BinaryIO) -> ImageFile.ImageFile:
-    """Read a file's header. HEIC is opened without registering a plugin in the host's Pillow."""
-    try:
-        return Image.open(file)
-    except UnidentifiedImageError:
-        file.seek(0)
-        if not is_supported(file.read(64)):
-            raise
-        file.seek(0)
-        return HeifImageFile(file)
-
-
-def _from_file(file: BinaryIO, side: int | None, suffix: str = "") -> Image.Image:
-    """Photo editors write more text into a PNG than Pillow allows, so a refusal is tried again."""
-    try:
-        return _decode_file(file, side, suffix)
-    except ValueError:
-        with _TEXT_LOCK:
-            limit, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _TEXT_LIMIT
-            try:
-                return _decode_file(file, side, suffix)
-            finally:
-                PngImagePlugin.MAX_TEXT_CHUNK = limit
-
-
-def _decode_file(file: BinaryIO, side: int | None, suffix: str) -> Image.Image:
-    image = open_image(file)
-    if image.format == "TIFF" and suffix in CAMERA_RAW:  # of which Pillow reads the thumbnail
-        raise UnidentifiedImageError
-    is_large = _LARGE < image.width * image.height <= MAX_PIXELS
-    if side and is_large and image.format in ("JPEG", "MPO"):
-        image.draft(None, (side, side))
-    tiles = list(image.tile)
-    return with_low_bytes(_decoded(image), tiles, file)
-
-
-def _decoded(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    image.load()
-    return image
-
-
 def _exif(image: Image.Image) -> dict[int, Any]:
-    """Like a viewer, pass over tags that cannot be read."""
+    """The orientation and the camera's tags. As in a viewer, unreadable tags are skipped."""
     tags: dict[int, Any] = {}
     try:
         exif = image.getexif()
@@ -173,21 +137,22 @@ def _exif(image: Image.Image) -> dict[int, Any]:
     return tags
 
 
-def _explain(error: Exception) -> str:
+def _cause(error: Exception, max_pixels: int) -> str:
     match error:
         case PdmlError():
             return str(error)
         case FileNotFoundError():
             return "no such file."
+        case MemoryError():
+            return "there is not enough memory to read it."
         case Image.DecompressionBombError():
-            return f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
+            return (
+                f"larger than the limit of {max_pixels / 1e6:g} megapixels, or of {MAX_SIDE:,} "
+                "pixels a side. Scale it down."
+            )
         case UnidentifiedImageError():
             return "not an image, or in a format that cannot be read. Convert it to JPEG or PNG."
         case OSError(strerror=str(reason)):
             return f"cannot be opened ({reason})."
-        case ValueError() if "MAX_TEXT" in str(error):
-            return "its colour profile or text is over the limit of 16 MB. Save it without them."
-        case ValueError() if "closed" in str(error):
-            return "its file has been closed."
         case _:
             return f"truncated or damaged ({error}). Replace it with a whole copy."

@@ -1,4 +1,4 @@
-"""Fixed views of an image. Unlike random crops, what a frozen trunk makes of them can be kept."""
+"""Fixed views of an image. The trunk's output for them can be cached, unlike for random crops."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def view_of(image: Tensor, view: View, seed: int) -> Tensor:
     return kinds[rng.integers(len(kinds))](image, rng.random(), rng).clamp(0, 1)
 
 
-# Each takes an image, a severity from 0 to 1, and a generator.
+# Each function below takes an image, a severity from 0 to 1, and a random generator.
 
 
 def blur(image: Tensor, severity: float, rng: np.random.Generator) -> Tensor:

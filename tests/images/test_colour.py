@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageCms
 
 from pdml import PdmlError
+from pdml.images import colour
 from pdml.images.reading import as_sources, read_image
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -57,6 +58,7 @@ def test_a_colour_profile_is_applied(mode):
     """In a profile with its red and blue primaries swapped, stored red is blue."""
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"temp").replace(b"bXYZ", b"rXYZ").replace(b"temp", b"bXYZ")
+    swapped += bytes(2_000_000 * (mode == "RGBA"))  # more than Pillow accepts in a PNG
     Image.new(mode, (4, 4), (200, 0, 0)).save(file := io.BytesIO(), "PNG", icc_profile=swapped)
     image = read_image(file)
     assert image.getpixel((0, 0)) == pytest.approx((0, 0, 200), abs=2)
@@ -90,3 +92,39 @@ def test_other_things_are_refused_by_their_cause(source, cause):
     with pytest.raises(PdmlError, match=f"^The image: .*{cause}") as error:
         read_image(source)
     assert "secret" not in str(error.value)
+
+
+def test_the_brightness_of_a_deep_image_never_jumps():
+    peaks = np.geomspace(255, 65535, 560).round()  # 1% apart
+    ramps = [Image.fromarray((RAMP / 255 * peak).astype(np.uint16)) for peak in peaks]
+    means = [np.asarray(read_image(ramp)).mean() for ramp in ramps]
+    assert np.abs(np.diff(np.log(means))).max() < 0.04
+
+
+def test_white_lines_on_transparency_stay_visible():
+    image = Image.new("RGBA", (32, 32))
+    image.paste("white", (4, 4, 28, 6))
+    assert sorted(read_image(image).getcolors()) == [(48, (255,) * 3), (976, (128,) * 3)]
+    image.paste("red", (4, 8, 28, 10))
+    assert read_image(image).getpixel((0, 0)) == (255,) * 3
+
+
+@pytest.mark.parametrize(("mode", "value"), [("L", 64), ("LA", (64, 255))])
+def test_a_grey_profile_is_applied(mode, value):
+    """With a gamma of 1.8, 64 is 8.3% of white, which sRGB writes as about 82."""
+    white = struct.pack(">3i", 63190, 65536, 54061)
+    header = struct.pack(">I4xI12s12x4s28x", 192, 0x2100000, b"mntrGRAYXYZ ", b"acsp") + white
+    tags = struct.pack(">I4sII4sII", 2, b"wtpt", 156, 20, b"kTRC", 176, 14)
+    curve = b"curv" + struct.pack(">4xIH2x", 1, round(1.8 * 256))
+    profile = header.ljust(128, b"\0") + tags + b"XYZ \0\0\0\0" + white + curve
+    Image.new(mode, (4, 4), value).save(file := io.BytesIO(), "PNG", icc_profile=profile)
+    assert read_image(file).getpixel((0, 0)) == pytest.approx((82,) * 3, abs=1)
+
+
+def test_strips_give_the_same_pixels_as_the_whole(monkeypatch):
+    rgba = Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 16, 4), dtype=np.uint8))
+    sources = [rgba, rgba.convert("P"), Image.fromarray((RAMP * 9).astype(np.uint16))]
+    sources.append(colour_png(np.dstack([RAMP * 9] * 3)))
+    whole = [read_image(source).tobytes() for source in sources]
+    monkeypatch.setattr(colour, "_STRIP", 16 * 3)
+    assert [read_image(source).tobytes() for source in sources] == whole

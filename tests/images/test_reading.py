@@ -1,9 +1,13 @@
+import io
+import re
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from pdml.core.errors import PdmlError
 from pdml.images.reading import read_image
@@ -93,12 +97,12 @@ def test_bad_files_are_named_with_the_cause(tmp_path, name, cause):
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [12_500, 60_000])
-def test_the_pixel_limit_is_checked_from_the_header(tmp_path, side):
+@pytest.mark.parametrize("size", [(12_500, 12_500), (60_000, 60_000), (60_000_000, 1)])
+def test_the_pixel_limit_is_checked_from_the_header(tmp_path, size):
     path = tmp_path / "huge.png"
     Image.new("L", (1, 1)).save(path)
     data = path.read_bytes()
-    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    header = b"IHDR" + struct.pack(">II", *size) + data[24:29]
     path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
     with pytest.raises(PdmlError, match="150 megapixels"):
         read_image(path)
@@ -132,3 +136,58 @@ def test_a_file_is_read_by_its_content(tmp_path):
     STORED.save(tmp_path / "b.dng", "PNG", icc_profile=bytes(2_000_000))
     STORED.save(tmp_path / "c.jpg", "HEIF")
     assert [read_image(path).size for path in tmp_path.iterdir()] == [(3, 2)] * 3
+
+
+def saved(image, *arguments, **options):
+    image.save(file := io.BytesIO(), *arguments, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "kind", ["JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF"]
+)
+def test_the_documented_formats_are_read_and_obey_a_lower_limit(kind):
+    data = saved(Image.new("RGB", (50, 40), RED), kind)
+    assert read_image(data, max_pixels=2000).getpixel((5, 5)) == pytest.approx(RED, abs=3)
+    with pytest.raises(PdmlError, match=r"limit of 0\.001 megapixels"):
+        read_image(data, max_pixels=1000)
+
+
+@pytest.mark.parametrize("kind", ["EPS", "TGA", "PCX", "ICO", "SGI", "DDS"])
+def test_other_formats_are_not_decoded(kind):
+    with pytest.raises(PdmlError, match="in a format that cannot be read"):
+        read_image(saved(Image.new("RGB", (32, 32)), kind))
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_rows(options):
+    noise = np.random.default_rng(0).integers(256, size=(48, 32, 3), dtype=np.uint8)
+    data = saved(Image.fromarray(noise), "JPEG", **options)
+    assert read_image(data[:-2]).tobytes() == read_image(data).tobytes()
+    restarts = [found.start() for found in re.finditer(b"\xff[\xd0-\xd7]", data)]
+    for end in [len(data) - 10, len(data) - 100, *restarts]:
+        with pytest.raises(PdmlError, match="truncated"):
+            read_image(data[:end])
+
+
+def test_long_text_in_a_png_is_skipped_and_its_orientation_kept():
+    text, exif = PngImagePlugin.PngInfo(), Image.Exif()
+    text.add_text("history", "a" * 2_000_000, zip=True)
+    text.add_itxt("XML:com.adobe.xmp", "a" * 2_000_000, zip=True)
+    exif[0x0112] = 6
+    assert read_image(saved(STORED, "PNG", pnginfo=text, exif=exif)).size == (2, 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_large_transparent_png_takes_little_more_than_itself_and_the_result(tmp_path):
+    Image.new("RGBA", (6000, 6000), (9, 9, 9, 99)).save(tmp_path / "a.png", compress_level=1)
+    script = """
+import re, sys
+from pdml.images.reading import read_image
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+before = peak()
+read_image(sys.argv[1])
+print(peak() - before)
+"""
+    grown = int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.png"]))
+    assert 1 < grown / (6000 * 6000 * 4) < 2.6
