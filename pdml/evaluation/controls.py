@@ -1,4 +1,4 @@
-"""Simpler maps, which ours must beat to be worth having."""
+"""The baseline maps that the faithfulness test compares the explanations with."""
 
 import numpy as np
 import torch
@@ -9,6 +9,11 @@ from pdml.explain.view import View, has_cams
 
 
 class Controls:
+    """The baselines for one image.
+
+    They need plain gradients, which a `View` does not keep, so the backbone is run again.
+    """
+
     @torch.enable_grad()
     def __init__(self, view: View) -> None:
         network, images = view.network, view.pixels[None]
@@ -42,9 +47,9 @@ class Controls:
         backbone, levels = self.backbone, self.backbone.levels
         stage = backbone.stage_names[max(0, min(levels[0], levels[-1] - 1))]
         modules = [backbone.net.get_submodule(stage)]
-        if backbone.vit and backbone.vit.has_class_token:
+        if backbone.has_class_token:
             attention = backbone.vit.blocks[levels[-1]].attn
-            attention.fused_attn = False  # which hides the weights
+            attention.fused_attn = False  # The fused kernel does not expose the weights.
             modules.append(attention.attn_drop)
         features, (self.source, *weights) = run_tapped(backbone, modules, images)
         if weights:  # the class token's, averaged over the heads

@@ -1,7 +1,8 @@
-"""Looking inside a backbone, without touching the one that other threads may be using."""
+"""Reading a backbone's inner activations, on a copy, because threads share the original."""
 
 import copy
 import math
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +11,16 @@ from pdml.network.backbone import Backbone
 
 
 def private_copy(backbone: Backbone) -> Backbone:
-    """Modules of its own, which can take hooks, around the same weights."""
+    """A copy of the modules that shares the weights, so that hooks can be added to it."""
     shared = [*backbone.parameters(), *backbone.buffers()]
     return copy.deepcopy(backbone, {id(tensor): tensor for tensor in shared})
 
 
 def hold_attention_and_scales(vit: nn.Module) -> None:
-    """Let gradients take a private ViT's attention weights and its norms' scales as given.
+    """Make gradients treat a private ViT's attention weights and norm scales as constants.
 
-    Both normalise, so through them what one patch adds the others lose, and the shares would sum
-    to nothing (Ali et al., "XAI for Transformers", 2022). The outputs do not change.
+    Both normalise, so what one patch gains through them the others lose, and the shares would sum
+    to zero (Ali et al., "XAI for Transformers", 2022). The outputs do not change.
     """
 
     def with_fixed_scale(norm: nn.LayerNorm, inputs: tuple[Tensor], output: Tensor) -> Tensor:
@@ -41,16 +42,18 @@ def hold_attention_and_scales(vit: nn.Module) -> None:
 def run_tapped(
     backbone: Backbone, modules: list[nn.Module], images: Tensor
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """A private copy's feature maps, and its modules' outputs, which gradients then reach."""
+    """Run a private copy. Return its feature maps, and the modules' outputs with gradients on."""
     outputs = {}
 
     def tap(module: nn.Module, _inputs: tuple, output: Tensor) -> Tensor:
         outputs[module] = output if output.requires_grad else output.detach().requires_grad_()
         return outputs[module].clone()
 
-    for module in set(modules):
-        module.register_forward_hook(tap)
-    return backbone(images), [outputs[module] for module in modules]
+    # A hook left in place would keep the whole graph alive, in a cycle through `outputs`.
+    with ExitStack() as hooks:
+        for module in set(modules):
+            hooks.enter_context(module.register_forward_hook(tap))
+        return backbone(images), [outputs[module] for module in modules]
 
 
 def on_grid(backbone: Backbone, output: Tensor) -> Tensor:

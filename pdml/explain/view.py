@@ -12,7 +12,7 @@ from pdml.core.runtime import full_precision
 from pdml.explain.taps import hold_attention_and_scales, on_grid, private_copy, run_tapped
 from pdml.network.network import Network, Projection
 
-_FINEST = 32  # places a side, on which images are compared
+_FINEST = 32  # the most cells a side of the grid on which images are compared
 
 
 class View:
@@ -21,8 +21,8 @@ class View:
     @full_precision()
     def __init__(self, network: Network, pixels: Tensor) -> None:
         self.network, self.pixels = network, pixels.to(network.device)
-        look = _by_cams if has_cams(network) else _by_gradients
-        features, self._local, self._maps = look(network, self.pixels[None])
+        run = _by_cams if has_cams(network) else _by_gradients
+        features, self._local, self._maps = run(network, self.pixels[None])
         with torch.no_grad():
             self.embedding = network.embed(features)
             raw = network.project(network.pool(features))[0]
@@ -40,7 +40,7 @@ class View:
 
     @cached_property
     def descriptors(self) -> Tensor:
-        """What each place of the finest grid shows, at unit length, (G, G, D)."""
+        """The unit-length features of each cell of the finest grid, (G, G, D)."""
         side = min(_FINEST, max(each.shape[1] for each in self._local))
         resized = [interpolate(each.detach()[None], side, mode="bilinear") for each in self._local]
         return normalize(torch.cat(list(map(normalize, resized)), dim=1))[0].permute(1, 2, 0)
@@ -50,32 +50,33 @@ def has_cams(network: Network) -> bool:
     return network.architecture.pooling in ("avg", "avg_max")
 
 
-class _Look(NamedTuple):
+class _Pass(NamedTuple):
     features: list[Tensor]
-    """As the backbone gives them."""
+    """The backbone's feature maps."""
     local: list[Tensor]
-    """Features that belong to their places, (C, h, w) each."""
+    """Features that describe only their own position, (C, h, w) each."""
     maps: Callable[[Tensor], list[Tensor]]
     """From coefficients c (L, M) to a map (h, w) of Σ c e for each level."""
 
 
 @torch.no_grad()
-def _by_cams(network: Network, images: Tensor) -> _Look:
+def _by_cams(network: Network, images: Tensor) -> _Pass:
     features = network.backbone(images)
     cams = network.cams(features)
 
     def maps(coefficients: Tensor) -> list[Tensor]:
         return [torch.tensordot(c, u[0], 1) for c, u in zip(coefficients, cams, strict=True)]
 
-    return _Look(features, [each[0] for each in features], maps)
+    return _Pass(features, [each[0] for each in features], maps)
 
 
 @torch.enable_grad()
-def _by_gradients(network: Network, images: Tensor) -> _Look:
-    """Gradient times activation in each level's stage, for features that have no place.
+def _by_gradients(network: Network, images: Tensor) -> _Pass:
+    """Gradient times activation in each level's stage, for pooled features that have no CAM.
 
     A class token sees the patches only through attention, so there the activations are what the
-    block's attention reads. Patch tokens that are pooled beside it add their own CAM.
+    block's attention reads. Without a class token they are the stage's output. Patch tokens that
+    are pooled beside either add their own CAM.
     """
     backbone = private_copy(network.backbone)
     if backbone.vit:
@@ -83,9 +84,12 @@ def _by_gradients(network: Network, images: Tensor) -> _Look:
     has_patches = network.architecture.pooling == "token_avg"
     numbers = backbone.levels if has_patches else [*backbone.levels, max(0, backbone.levels[0] - 2)]
     stages = [backbone.net.get_submodule(backbone.stage_names[number]) for number in numbers]
-    if has_patches or getattr(backbone.net, "global_pool", None) == "token":
+    is_token_pooled = getattr(backbone.net, "global_pool", None) == "token"
+    if is_token_pooled or (has_patches and backbone.has_class_token):
         stages = [getattr(stage, "norm1", stage) for stage in stages]
     features, tapped = run_tapped(backbone, stages, images)
+    if has_patches and not backbone.has_class_token:  # Count the patches once, in their CAM.
+        features = [torch.cat([a, b.detach()], dim=1) for a, b in (z.chunk(2, 1) for z in features)]
     raws = [p(x)[0] for p, x in zip(network.projections, network.pool(features), strict=True)]
 
     def level_map(level: int, coefficients: Tensor) -> Tensor:
@@ -102,7 +106,7 @@ def _by_gradients(network: Network, images: Tensor) -> _Look:
     local = [on_grid(backbone, each) for each in tapped]
     if has_patches:
         local = [each[0].chunk(2)[1] for each in features]
-    return _Look(features, local, lambda c: [level_map(n, each) for n, each in enumerate(c)])
+    return _Pass(features, local, lambda c: [level_map(n, each) for n, each in enumerate(c)])
 
 
 @torch.no_grad()

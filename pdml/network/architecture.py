@@ -1,4 +1,4 @@
-"""All that it takes to build a network again, before its weights are read."""
+"""The settings from which a network is rebuilt before its stored weights are loaded."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ Pooling = Literal["avg", "avg_max", "token_avg", "native"]
 
 @dataclass(frozen=True)
 class Architecture:
-    """A model of format 1 lacks the fields that have defaults, and the defaults describe it."""
+    """Models in older formats lack some of the fields with defaults, which describe them."""
 
     backbone: str
     stages: tuple[int, ...]
@@ -23,3 +23,5 @@ class Architecture:
     learned_kappa: bool = False
     """Whether κ is the top level's norm times a learned factor, or the plain norm."""
     hub: HubConfig | None = None
+    final_norm: bool = False
+    """Whether features also pass through a final norm that timm's feature maps leave out."""

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from pdml.core.errors import PdmlError
 from pdml.core.runtime import autocast, fast_layout
-from pdml.network.backbone import Backbone, with_class_token
+from pdml.network.backbone import Backbone
+from pdml.network.vit import run_blocks, select_patches
 
 log = logging.getLogger(__name__)
 
 
 class Cut:
-    """`top(trunk(images))` is `backbone(images)`. This one cuts before the first layer."""
+    """`top(trunk(images))` is `backbone(images)`. In this base class the trunk is empty."""
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
@@ -35,7 +36,7 @@ class Cut:
         return []
 
     def describe(self) -> str:
-        """What, beside its weights, tells this trunk from another of the same network."""
+        """Where the cut is, which tells this trunk from others with the same weights."""
         return "empty"
 
 
@@ -85,44 +86,29 @@ class BetweenBlocks(_AfterStage):
     """For a ViT. The trunk gives tokens (B, prefix + patches, C), and the top takes any subset."""
 
     def trunk(self, images: Tensor) -> Tensor:
-        [tokens] = self.backbone.vit.forward_intermediates(
-            self.backbone.standardised(images),
-            [self.stage],
-            return_prefix_tokens=True,
-            stop_early=True,
-            output_fmt="NLC",
-            intermediates_only=True,
-        )
-        return torch.cat(tokens[::-1], dim=1) if self.backbone.vit.num_prefix_tokens else tokens
+        return self.backbone.tokens(images, [self.stage])[0]
 
     def top(self, hidden: Tensor) -> list[Tensor]:
-        levels, maps = self.backbone.levels, []
-        for stage in range(self.stage, levels[-1] + 1):
-            if stage > self.stage:
-                hidden = self.backbone.vit.blocks[stage](hidden)
-            if stage in levels:
-                maps.append(self._as_map(hidden))
-        return maps
+        backbone, vit, keep = self.backbone, self.backbone.vit, None
+        if hidden.shape[2] > vit.embed_dim:
+            hidden, keep = hidden[..., :-1], hidden[:, vit.num_prefix_tokens :, -1].long()
+        outputs = run_blocks(vit, hidden, backbone.levels, backbone.grid_side, keep, self.stage)
+        return [backbone.token_map(tokens) for tokens in outputs]
 
     def patch_count(self, hidden: Tensor) -> int:
         return hidden.shape[1] - self.backbone.vit.num_prefix_tokens
 
     def keep_patches(self, hidden: Tensor, patches: Tensor) -> Tensor:
-        """The prefix tokens, and each image's patches with the numbers (B, n)."""
-        prefix, tokens = hidden.tensor_split([self.backbone.vit.num_prefix_tokens], dim=1)
-        return torch.cat([prefix, tokens.take_along_dim(patches[:, :, None], dim=1)], dim=1)
+        """The prefix tokens, and each image's patches with the numbers (B, n).
 
-    def _as_map(self, tokens: Tensor) -> Tensor:
-        """The patches on their grid or, once some are dropped, in one row."""
-        vit, pooling = self.backbone.vit, self.backbone.architecture.pooling
-        if pooling in ("token_avg", "native"):
-            tokens = vit.norm(tokens)
-        if pooling == "native":
-            return vit.forward_head(tokens)[:, :, None, None]
-        prefix, patches = tokens.tensor_split([vit.num_prefix_tokens], dim=1)
-        height, width = vit.patch_embed.dynamic_feat_size((self.backbone.preprocessing.size,) * 2)
-        patches = patches.mT.unflatten(2, (height if patches.shape[1] == height * width else 1, -1))
-        return with_class_token(patches, prefix) if pooling == "token_avg" else patches
+        A rotary position embedding needs those numbers in `top`, so they follow as a last channel.
+        """
+        vit = self.backbone.vit
+        tokens = select_patches(vit, hidden, patches)
+        if getattr(vit, "rope", None) is None:
+            return tokens
+        numbers = nn.functional.pad(patches, (vit.num_prefix_tokens, 0))
+        return torch.cat([tokens, numbers[:, :, None].float()], dim=2)
 
 
 def cut_backbone(backbone: Backbone) -> Cut:
@@ -153,7 +139,7 @@ def frozen_count(backbone: Backbone) -> int:
 
 
 def freeze(backbone: Backbone) -> list[nn.Module]:
-    """Stop the gradient of the frozen stages, and give their modules, which must stay in eval."""
+    """Turn off the frozen stages' gradients. Return their modules, to be kept in eval mode."""
     if backbone.architecture.frozen_stages is None:
         return [backbone.requires_grad_(False)]
     if not (count := frozen_count(backbone)):
@@ -164,7 +150,7 @@ def freeze(backbone: Backbone) -> list[nn.Module]:
 
 
 def _without(net: nn.Module, skipped: list[nn.Module]) -> nn.Module:
-    """A view of `net` that shares all of its modules, but passes its input through `skipped`."""
+    """A view of `net` that shares all of its modules, with `skipped` replaced by identities."""
     if net in skipped:
         return nn.Identity()
     if not any(module in skipped for module in net.modules()):

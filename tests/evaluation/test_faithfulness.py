@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -72,3 +74,24 @@ def test_a_pair_must_join_one_part_of_both_birds():
     ends = [((0.2, 0.2), (0.8, 0.2)), ((0.2, 0.2), (0.2, 0.2)), ((0.8, 0.8), (0.8, 0.8))]
     parts, seen = [Part(a, b, 0) for a, b in ends], random_network().preprocessing
     assert faithfulness.same_parts(parts, masks, seen) == pytest.approx((1 / 3, 1 / 2))
+
+
+@pytest.mark.parametrize("options", KINDS)
+def test_no_tensor_outlives_its_pair_even_without_the_garbage_collector(options):
+    def explain_and_forget():
+        pair = pair_of(network)
+        pair.likeness_maps()
+        Controls(pair.views[0]).maps(pair.likeness(0), np.random.default_rng(0))
+
+    def tensors():
+        return sum(type(each) is torch.Tensor for each in gc.get_objects())
+
+    network = random_network(**options)
+    explain_and_forget()
+    gc.disable()
+    try:
+        before = tensors()
+        explain_and_forget()
+        assert tensors() == before
+    finally:
+        gc.enable()

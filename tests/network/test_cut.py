@@ -24,7 +24,7 @@ ONE_NATIVE = {"levels": 1, "pooling": "native"}
         ({"backbone": "swin_tiny_patch4_window7_224", "frozen_stages": 1}, (16, 16, 96)),
         ({"backbone": "googlenet", "frozen_stages": 3}, (3, 64, 64)),  # a traced graph, not a chain
         ({"backbone": "deit_tiny_distilled_patch16_224"} | {"frozen_stages": 2}, (18, 192)),
-        ({"backbone": "eva02_tiny_patch14_224", "frozen_stages": 2}, (3, 64, 64)),
+        ({"backbone": "eva02_tiny_patch14_224", "frozen_stages": 2}, (17, 192)),
         ({"frozen_stages": 0}, (3, 64, 64)),
     ],
 )
