@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _GOOGLENET_STAGES = ["conv1", "conv3", "inception3b", "inception4e", "inception5b"]
 _HUB = "hf-hub:"
-_DEFAULT_CONFIG = PretrainedCfg(classifier=("head", "fc", "classifier"))
+_DEFAULT_CONFIG = PretrainedCfg(classifier=("head", "fc", "classifier"))  # type: ignore[arg-type]
 """For a user's own model that has none registered."""
 
 
@@ -137,7 +137,8 @@ def _timm_config(name: str, hub: HubConfig | None) -> Any:
     if not timm.is_model(registered := hub.architecture if hub else name):
         raise PdmlError(
             f"model.backbone {registered!r} is not registered with timm, and is not {_HUB}owner/"
-            "model or googlenet. If it is your own, first import the module that registers it."
+            "model or googlenet. If it is your own, first import the module that registers it "
+            "(on the command line, as in `pdml --import custom.nets index`)."
         )
     if hub is not None:
         return timm.models.resolve_pretrained_cfg(hub.architecture, hub.pretrained_cfg)

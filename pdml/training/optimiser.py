@@ -1,4 +1,4 @@
-"""The optimiser, with a learning rate for each group of parameters, and the rates' schedule."""
+"""The optimiser, with a learning rate for each group of parameters, and its schedule."""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer
     members: dict[str, Iterable[Tensor | None]] = {
         "projection": [projection.weight for projection in network.projections],
         "reliability": network.graph.parameters(),
-        "proxies": [loss.proxies for loss in losses],
+        "proxies": [*(loss.proxies for loss in losses), *objective.custom_losses.parameters()],
         "concentration": [loss.log_kappa for loss in losses],
         "temperature": [loss.log_temperature for loss in losses],
     }
@@ -36,33 +36,33 @@ def build_optimiser(objective: Objective, train: Train) -> torch.optim.Optimizer
 
 
 def _backbone_groups(backbone: Backbone, train: Train) -> list[dict[str, Any]]:
-    """The last stage has the full rate, and each one below `layer_decay` times the next one's.
+    """The last stage has the full learning rate, and each other `layer_decay` times the next's.
 
-    Under AdamW, weight decay spares biases, norms and what the network itself names.
+    Under AdamW, biases, norms and a ViT's `no_weight_decay` parameters have no weight decay.
     """
     top = backbone.levels[-1]
     stage_of: dict[int, int] = {}
     for stage in reversed(range(top)):
         stage_of |= dict.fromkeys(map(id, backbone.state_through(stage)), stage)
     parameters = dict((backbone.vit or backbone.net).named_parameters())
-    # timm's wrappers for feature maps lose the network's own matcher, so the stages stand in.
+    # timm's wrappers for feature maps lose the network's own matcher, so we match by stage.
     by_stage: Any = SimpleNamespace(
         named_parameters=parameters.items,
         group_matcher=lambda coarse: lambda name: stage_of.get(id(parameters[name]), top),
     )
-    spares = train.optimizer == "adamw"
+    is_adamw = train.optimizer == "adamw"
     groups = param_groups_layer_decay(
         by_stage,
         train.weight_decay,
-        no_weight_decay_list=backbone.vit.no_weight_decay() if spares and backbone.vit else (),
-        weight_decay_exclude_1d=spares,
+        no_weight_decay_list=backbone.vit.no_weight_decay() if is_adamw and backbone.vit else (),
+        weight_decay_exclude_1d=is_adamw,
         layer_decay=train.layer_decay,
     )
     return [group | {"base_lr": train.lr.backbone * group["lr_scale"]} for group in groups]
 
 
 def learning_rate_factor(train: Train, epochs_done: float, step: float) -> float:
-    """What multiplies every base rate, in a step that takes the share `step` of an epoch."""
+    """The factor on every base learning rate. `step` is one step's length, in epochs."""
     rising = min(1, (epochs_done + step) / (train.ramp * train.epochs)) if train.ramp else 1
     if train.schedule == "step":
         return rising * train.decay ** sum(epochs_done >= epoch for epoch in train.milestones)

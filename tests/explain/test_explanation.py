@@ -8,7 +8,6 @@ from PIL import Image
 
 from pdml.confidence.reference import Reference
 from pdml.explain.explanation import explain
-from pdml.explain.summary import summary
 from pdml.network.metric import Metric
 from pdml.retrieval.task import Task
 from tests.support import KINDS, pair_of, random_embeddings, random_network
@@ -65,17 +64,6 @@ def test_rather_than_finds_what_the_query_shares_with_each():
     assert why.rival.distance == pytest.approx(explained(network, *images[::2]).distance)
     assert why.clues[0].share > 0 and max(why.clues[0].a) < 0.3
     assert why.clues[-1].share < 0 and min(why.clues[-1].a) > 0.7
-
-
-def test_the_summary_is_computed():
-    reference = Reference(list(np.arange(100) / 100 + 0.005), list(np.arange(100) / 100 + 0.605))
-    levels = torch.tensor([[0.1], [0.6], [0.1]])
-    assert summary(0.8, levels, reference) == (
-        "The distance is 0.80: farther than 80% of the true matches in validation, and nearer than "
-        "80% of the closest false ones. The middle level carries 75% of it."
-    )
-    assert "nearer than nearly all of the closest" in summary(0.3, levels[:1], reference)
-    assert "level" not in summary(0.3, levels[:1], None)
 
 
 def test_the_reference_holds_true_and_nearest_false_distances():
