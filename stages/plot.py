@@ -17,6 +17,7 @@ if __name__ == "__main__":
             suspects=paths.SUSPECTS,
             explanations=paths.EXPLANATIONS,
             faithfulness=paths.ATTRIBUTION,
+            mistakes=paths.REPORTS / "mistakes.csv",
             figures=paths.FIGURES,
             page=paths.PAGE,
         )

@@ -9,7 +9,7 @@ from pdml.report.style import literal, restrain, titled
 
 
 def comparison_figure(scores: pd.DataFrame, by: str | None = None) -> Figure:
-    """The first metric against the setting `by`, with a series for each mix of the others."""
+    """The first metric against the setting `by`, with a series for each value of the others."""
     metric, by = scores.columns[0][0], by or scores.index.names[0]
     figure = titled(7.5, 4.8, f"{metric} against {by}", "Mean ± standard deviation over seeds.")
     axes = restrain(figure.add_axes((0.11, 0.15, 0.85, 0.63)), by, metric)

@@ -1,4 +1,4 @@
-"""Which figures a run gets, and which images they show."""
+"""Choosing a run's figures, and the images that they show."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,14 +18,14 @@ from pdml.report.style import save_figure, with_caveat
 
 _QUERIES = 4  # in the retrieval figure
 _EXTREMES = 4  # images at each end of κ
-_ROLES = {
+ROLES = {
     "match": ("Query", "Right match", "Wrong match"),
     "mistake": ("Query", "Wrong match", "Right match"),
 }
 
 
 def write_figures(results: Results, folder: Path) -> dict[str, Path]:
-    """Write every figure that the results allow, and give their files by name."""
+    """Write every figure that the results allow, and return the files by the figures' names."""
     files = {}
     for name, figure in figures(results):
         files[name] = folder / f"{name}.png"
@@ -38,31 +38,26 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
         yield name, with_caveat(figure, results.caveat)
 
 
-def example_names(results: Results) -> list[str]:
-    """The name of each triplet's figure."""
-    seen: Counter[str] = Counter()
-    names: list[str] = []
-    for triplet in results.triplets:
-        seen[triplet.kind] += 1
-        names.append(f"attribution_{triplet.kind}_{seen[triplet.kind]}" if names else "attribution")
-    return names
-
-
 def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
     yield "training", charts.training_figure(results.history)
-    yield "recall", charts.recall_figure(results.metrics)
-    yield "retrieval", _retrieval(results)
-    yield "certainty", _certainty(results)
+    if "anisotropy" in results.history and results.history["anisotropy"].notna().any():
+        yield "anisotropy", charts.anisotropy_figure(results.history)
+    yield "recall", charts.recall_figure(results.metrics, results.model_name)
+    yield "retrieval", matches_figure(*retrieval_rows(results))
+    yield "certainty", certainty_figure(certainty_groups(results))
     yield "risk_coverage", charts.risk_coverage_figure(results.queries)
-    if results.calibrated:
-        yield (
-            "reliability",
-            charts.reliability_figure(results.queries, results.facts["absent_share"]),
-        )
+    yield "reliability", charts.reliability_figure(results.queries, results.facts["absent_share"])
     yield "faithfulness", charts.faithfulness_figure(results.faithfulness)
-    for name, triplet in zip(example_names(results), results.triplets, strict=True):
-        why, labels = triplet.explanation, [results.label(row) for row in triplet.rows]
-        roles = _ROLES[triplet.kind]
+    seen: Counter[str] = Counter()
+    for triplet in results.triplets:
+        seen[triplet.kind] += 1
+        name = (
+            f"attribution_{triplet.kind}_{seen[triplet.kind]}"
+            if seen.total() > 1
+            else "attribution"
+        )
+        why, labels = triplet.explanation, [results.photo(row).label for row in triplet.rows]
+        roles = ROLES[triplet.kind]
         if triplet.kind == "match":
             yield name, places_figure(why, labels[:2], roles[:2])
         else:
@@ -73,8 +68,8 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
             yield "graph", graph_figure(why.nodes.unreliable, why.images, labels[:2])
 
 
-def _retrieval(results: Results) -> Figure:
-    """Right answers over the range of sureness, then a typical mistake."""
+def retrieval_rows(results: Results) -> tuple[list[Row], str]:
+    """Right answers from high confidence to low, then a typical mistake; and their caption."""
     ranked = results.queries.assign(label=results.test["label"])
     if ranked["label"].nunique() > _QUERIES:  # then no two right answers need share a class
         drawn = ranked.groupby(["right", "label"]).sample(random_state=0)
@@ -82,20 +77,20 @@ def _retrieval(results: Results) -> Figure:
     right, wrong = ranked.index[ranked["right"]], ranked.index[~ranked["right"]]
     chosen = _spread(right, _QUERIES - min(1, len(wrong)))
     chosen += _spread(wrong, _QUERIES - len(chosen))
-    caption = "Right answers, sure to unsure" if len(right) else "No top match was right"
+    caption = (
+        "Right answers, from high confidence to low" if len(right) else "No top match was right"
+    )
     if len(right) and len(wrong):
         caption += ", then a typical mistake"
-    caption += ". ✓ marks the query's class."
-    if results.calibrated:
-        caption += " Confidence is the chance that match 1 is right."
-    return matches_figure([_row(results, row) for row in chosen], caption)
+    caption += ". ✓ marks the query's class, ✗ another."
+    return [_row(results, row) for row in chosen], caption
 
 
 def _spread(rows: pd.Index, count: int) -> list[int]:
-    """Up to `count` rows, evenly from near the first to near the last. One is the middle one."""
+    """Up to `count` evenly spaced rows. If `count` is 1, it is the middle row."""
     shares = np.linspace(0.03, 0.97, count) if count != 1 else [0.5]
-    places = sorted({int(share * len(rows)) for share in shares})
-    return list(rows if len(rows) <= count else rows[places])
+    positions = sorted({int(share * len(rows)) for share in shares})
+    return list(rows if len(rows) <= count else rows[positions])
 
 
 def _row(results: Results, row: int) -> Row:
@@ -104,21 +99,24 @@ def _row(results: Results, row: int) -> Row:
         query.filter(like="neighbour_"), query.filter(like="distance_"), strict=True
     ):
         if found >= 0:
-            caption = f"distance {distance:.2f}\n{results.label(found)}"
-            matches.append(Tile(results.image(found), caption, labels[found] == labels[row]))
-    sureness = f"confidence {query['confidence']:.1%}\n" if results.calibrated else ""
-    return Row(Tile(results.image(row), sureness + results.label(row)), matches)
+            is_right = bool(labels[found] == labels[row])
+            matches.append(_tile(results, found, f"distance {distance:.2f}", is_right))
+    return Row(_tile(results, row, f"confidence {query['confidence']:.1%}"), matches)
 
 
-def _certainty(results: Results) -> Figure:
-    """The ends of κ overall, and in the two classes that span most of it."""
+def _tile(results: Results, row: int, note: str, right: bool | None = None) -> Tile:
+    photo = results.photo(row)
+    return Tile(photo.thumbnail(), f"{note}\n{photo.label}", right)
+
+
+def certainty_groups(results: Results) -> dict[str, tuple[list[Tile], list[Tile]]]:
+    """The images of lowest and highest κ: overall, and in the two classes where it varies most."""
     kappa = results.queries["kappa"].sort_values(kind="stable")
 
-    def ends(rows: pd.Index, labelled: bool) -> tuple[list[Tile], list[Tile]]:
+    def ends(rows: pd.Index) -> tuple[list[Tile], list[Tile]]:
         count = max(1, min(_EXTREMES, len(rows) // 2))
         tiles = [
-            Tile(results.image(row), f"κ = {kappa[row]:,.0f}\n{results.label(row) * labelled}")
-            for row in [*rows[:count], *rows[-count:]]
+            _tile(results, row, f"κ = {kappa[row]:,.0f}") for row in [*rows[:count], *rows[-count:]]
         ]
         return tiles[:count], tiles[count:]
 
@@ -126,7 +124,7 @@ def _certainty(results: Results) -> Figure:
     spans = pd.DataFrame(
         {"size": classes.size().clip(upper=2 * _EXTREMES), "span": classes.max() - classes.min()}
     )
-    groups = {"Among all test queries": ends(kappa.index, labelled=True)}
+    groups = {"Among all test queries": ends(kappa.index)}
     for label in spans[spans["size"] > 1].nlargest(2, ["size", "span"]).index:
-        groups[f"Within the class {label}"] = ends(classes.get_group(label).index, labelled=False)
-    return certainty_figure(groups)
+        groups[f"Within the class {label}"] = ends(classes.get_group(label).index)
+    return groups

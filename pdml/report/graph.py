@@ -1,4 +1,4 @@
-"""An unreliable node, traced down to the nodes that stood in for it."""
+"""An unreliable node of AVSL's graph, and the lower nodes that replaced it."""
 
 from collections.abc import Sequence
 
@@ -20,14 +20,14 @@ _CAPTION = (
 def graph_figure(node: Node, images: Tensor, names: Sequence[str]) -> Figure:
     """The tree under `node`, with each node's maps on a pair's images (2, 3, S, S)."""
     bottom = HEADER + 0.1 + _LEVEL * _depth(node) + _CARD
-    sheet = Sheet(_WIDTH, bottom + 0.6, "What stood in for an unreliable node", _CAPTION)
-    for place, (image, name) in enumerate(zip(images, names, strict=True)):
-        x = MARGIN + 1.45 * place
+    sheet = Sheet(_WIDTH, bottom + 0.6, "The nodes that replaced an unreliable one", _CAPTION)
+    for column, (image, name) in enumerate(zip(images, names, strict=True)):
+        x = MARGIN + 1.45 * column
         sheet.picture(x, HEADER + 0.1, 1.35, photograph(image))
         sheet.text(x, HEADER + 1.52, fit(name, 1.35))
     _tree(sheet, node, images, _WIDTH / 2, HEADER + 0.1, _WIDTH - 2 * MARGIN + 0.16)
     draw_key(sheet, MARGIN, bottom + 0.23, FEATURE)
-    note = "An arrow gives a node's weight among all stand-ins. Only the heaviest are drawn."
+    note = "An arrow gives a node's weight in the replacement. Only the heaviest are drawn."
     sheet.text(_WIDTH - MARGIN, bottom + 0.3, note, 8.5, MUTED, ha="right", va="center")
     return sheet.figure
 
@@ -41,9 +41,9 @@ def _tree(sheet: Sheet, node: Node, images: Tensor, x: float, y: float, room: fl
         sheet.picture(x - _SIDE - 0.02 + side * (_SIDE + 0.04), y + 0.32, _SIDE, picture)
     facts = f"reliability {node.reliability:.0%}, difference {node.difference:.2g}"
     sheet.text(x, y + _SIDE + 0.41, facts, color=MUTED, ha="center")
-    for place, (weight, lower) in enumerate(node.stand_ins):
+    for column, (weight, lower) in enumerate(node.stand_ins):
         share = room / len(node.stand_ins)
-        below = x - room / 2 + share * (place + 0.5)
+        below = x - room / 2 + share * (column + 0.5)
         start, end = (x + (below - x) / 4, y + _CARD), (below, y + _LEVEL)
         arrow = {"arrowstyle": "-|>", "color": GREY, "lw": 1.2 + 4 * weight}
         sheet.axes.annotate("", end, start, arrowprops=arrow)

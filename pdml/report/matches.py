@@ -16,7 +16,7 @@ _SIDE, _STEP, _GAP = 1.35, 1.47, 0.3  # inches: a tile, from one to the next, be
 class Tile:
     image: Image.Image
     caption: str
-    """Each of its lines is wrapped, and shortened if need be."""
+    """Each line is wrapped, and shortened if it is too long."""
     right: bool | None = None
     """Whether it has the query's class, where that is known."""
 
@@ -36,11 +36,11 @@ def matches_figure(
     width = 2 * MARGIN + max(_SIDE + _GAP + columns * _STEP, 0.07 * len(caption), 6.6)
     y = HEADER + 0.25
     sheet = Sheet(width, y + sum(heights), "Queries and their nearest images", caption)
-    places = [MARGIN, *(MARGIN + _GAP + _STEP * rank for rank in range(1, columns + 1))]
-    for rank, x in enumerate(places):
+    lefts = [MARGIN, *(MARGIN + _GAP + _STEP * rank for rank in range(1, columns + 1))]
+    for rank, x in enumerate(lefts):
         sheet.text(x, HEADER, f"Match {rank}" if rank else "Query", 9, weight="bold")
     for row, height in zip(rows, heights, strict=True):
-        for x, tile in zip(places, [row.query, *row.matches], strict=False):
+        for x, tile in zip(lefts, [row.query, *row.matches], strict=False):
             _draw(sheet, x, y, tile)
         y += height
     return sheet.figure

@@ -45,8 +45,8 @@ def _sheet(
     sheet = Sheet(_WIDTH, bottom + 0.4, title, _CAPTION)
     first, *others = pairs.values()
     images = [*first.images, *(pair.images[1] for pair in others)]
-    for place, (role, name, image) in enumerate(zip(roles, names, images, strict=True)):
-        x = MARGIN + 1.95 * place
+    for index, (role, name, image) in enumerate(zip(roles, names, images, strict=True)):
+        x = MARGIN + 1.95 * index
         sheet.text(x, HEADER, role, 10, weight="bold")
         sheet.picture(x, HEADER + 0.24, 1.8, photograph(image))
         sheet.text(x, HEADER + 2.11, fit(name, 1.8))
@@ -96,7 +96,7 @@ def _band(
     column(_COLUMNS[0], maps, "")
     assert pair.nodes is not None
     for x, nodes in zip(_COLUMNS[1:], [pair.nodes.alike, pair.nodes.different], strict=True):
-        for place, node in enumerate(nodes[:3]):
+        for index, node in enumerate(nodes[:3]):
             share = node.contribution / max(pair.distance, 1e-12)
             caption = f"node {node.index}\n{share:.1%} of the distance"
-            column(x + _STEP * place, overlays(pair.images, node.maps, FEATURE), caption)
+            column(x + _STEP * index, overlays(pair.images, node.maps, FEATURE), caption)

@@ -31,6 +31,6 @@ def overlays(images: Tensor, maps: Tensor, palette: Palette) -> list[Image.Image
 
 
 def draw_key(sheet: Sheet, x: float, y: float, palette: Palette) -> None:
-    for place, (color, meaning) in enumerate(palette.items()):
-        sheet.box(x + 2.1 * place, y, 0.22, 0.13, color=color, alpha=0.8, lw=0)
-        sheet.text(x + 2.1 * place + 0.29, y + 0.07, meaning, 8.5, MUTED, va="center")
+    for index, (color, meaning) in enumerate(palette.items()):
+        sheet.box(x + 2.1 * index, y, 0.22, 0.13, color=color, alpha=0.8, lw=0)
+        sheet.text(x + 2.1 * index + 0.29, y + 0.07, meaning, 8.5, MUTED, va="center")

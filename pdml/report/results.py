@@ -1,6 +1,7 @@
-"""What a run found, and its gist in a few lines."""
+"""Everything that a run found, as the figures and the report need it."""
 
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -8,27 +9,44 @@ import pandas as pd
 from PIL import Image
 
 from pdml.evaluation.attribution import Triplet
-from pdml.images.manifest import boxes
-from pdml.images.reading import read_image
+from pdml.images.manifest import BOX_COLUMNS, boxes
+from pdml.images.reading import Box, read_image
 from pdml.report.sheet import one_line
 
-_FEW_MISTAKES = 20  # on which no AUROC is headlined
+
+@dataclass(frozen=True)
+class Photo:
+    """An image of the data set."""
+
+    root: Path
+    path: str
+    """Relative to `root`."""
+    box: Box | None
+    label: str
+
+    def thumbnail(self) -> Image.Image:
+        image = read_image(self.root / self.path, self.box)
+        image.thumbnail((320, 320))
+        return image
 
 
 @dataclass(frozen=True)
 class Results:
+    project: str
+    date: date
     params: dict[str, Any]
     audit: dict[str, Any]
     history: pd.DataFrame
     metrics: dict[str, Any]
     facts: dict[str, Any]
+    queries: pd.DataFrame
+    """`metrics`, `facts` and `queries` are those of an `Evaluation`."""
+    root: Path
+    """The folder to which the paths in `test` and `suspects` are relative."""
     test: pd.DataFrame
     """The manifest's test rows, numbered from 0."""
-    queries: pd.DataFrame
-    """As in `Evaluation`, like `metrics` and `facts`."""
     suspects: pd.DataFrame
-    """Likely wrong labels, with paths from `root`."""
-    root: Path
+    """Images whose label is likely wrong."""
     triplets: list[Triplet]
     faithfulness: dict[str, Any]
 
@@ -38,74 +56,26 @@ class Results:
 
     @property
     def caveat(self) -> str:
-        """What must be said wherever the numbers are shown, if anything."""
+        """A warning that must go wherever the numbers are shown, or ""."""
         caveats = {"synthetic data": self.synthetic, "not held out": not self.metrics["held_out"]}
         return ", ".join(caveat for caveat, applies in caveats.items() if applies)
 
     @property
-    def calibrated(self) -> bool:
-        return bool(self.queries["confidence"].notna().any())
+    def kept(self) -> pd.Series:
+        """The history's row for the epoch that was measured."""
+        return self.history.iloc[self.history["kept"].argmax()]
 
     @property
-    def has_enough_mistakes(self) -> bool:
-        """Whether the confidence's AUROC rests on more than a handful."""
-        return self.calibrated and _FEW_MISTAKES <= self.facts["mistakes"] < self.facts["queries"]
+    def model_name(self) -> str:
+        return "Trained" if self.kept["epoch"] else "Epoch 0"
 
-    @property
-    def validation_warning(self) -> str:
-        """Why the validation set was a poor one to fit the confidence on, if it was."""
-        if not self.calibrated:
-            return ""
-        counts, kept = self.audit["splits"]["validation"], self.history[self.history["kept"] == 1]
-        mistakes = round(counts["images"] * (1 - kept["recall@1"].iloc[0]))
-        if counts["classes"] < 10 or counts["images"] < 100:
-            cause = f"small: {counts['images']} images in {counts['classes']} classes"
-        elif mistakes < 10:
-            cause = f"easy: {mistakes} of its {counts['images']:,} top matches were wrong"
-        else:
-            return ""
-        return (
-            f"The validation set was {cause}. Before you rely on the probabilities, run "
-            "`pdml calibrate` with queries of your own."
-        )
+    def photo(self, row: int) -> Photo:
+        [box], image = boxes(self.test.loc[[row]]), self.test.loc[row]
+        return Photo(self.root, image["path"], box, one_line(image["label"]))
 
-    def picture(self, path: str) -> Image.Image:
-        """Any image of the data set, whole and small."""
-        image = read_image(self.root / path)
-        image.thumbnail((320, 320))
-        return image
-
-    def image(self, row: int) -> Image.Image:
-        """A test image, small enough that many can be held at once."""
-        image = read_image(self.test["path"][row], boxes(self.test.loc[[row]])[0])
-        image.thumbnail((320, 320))
-        return image
-
-    def label(self, row: int) -> str:
-        return one_line(self.test["label"][row])
-
-    def summary(self) -> str:
-        metrics, counts = self.metrics, self.audit["splits"]["test"]
-        lines = [
-            f"{self.params['dataset']['name']}{f' ({self.caveat})' if self.caveat else ''}: "
-            f"{counts['images']:,} test images in {counts['classes']:,} classes",
-            f"  Recall@1    {percent(metrics['recall@1'])}, "
-            f"untrained {percent(metrics['untrained_recall@1'])}",
-            f"  MAP@R       {percent(metrics['map@r'])}, "
-            f"untrained {percent(metrics['untrained_map@r'])}",
-        ]
-        lines.append(
-            f"  Right label {percent(metrics['accuracy_1_image'])} with 1 gallery image a class, "
-            f"{percent(metrics['accuracy_5_images'])} with 5"
-        )
-        if not self.calibrated:
-            return "\n".join([*lines, "  Confidence  not fitted: too little validation data"])
-        lines[-1] += f", {percent(metrics['accuracy_with_absent'])} with absent classes mixed in"
-        lines.append(f"  Confidence  calibration error {percent(metrics['confidence_ece'])}")
-        if self.has_enough_mistakes:
-            lines[-1] += f", AUROC {percent(metrics['confidence_auroc'])}"
-        return "\n".join([*lines, self.validation_warning]).rstrip()
-
-
-def percent(share: float | None) -> str:
-    return "undefined" if share is None else f"{share:.1%}"
+    def mistake_table(self) -> pd.DataFrame:
+        """Each wrong top match, the most confident first, with the files of both images."""
+        wrong = self.queries[~self.queries["right"]]
+        files = self.test.filter(["path", "label", *BOX_COLUMNS])
+        table = files.loc[wrong.index].join(wrong[["confidence", "neighbour_1"]])
+        return table.join(files.add_prefix("found_"), on="neighbour_1").drop(columns="neighbour_1")

@@ -1,4 +1,4 @@
-"""Figures made of pictures and words, which are placed in inches from the top left."""
+"""Figures made of pictures and text, positioned in inches from the top left."""
 
 import re
 import unicodedata
@@ -53,7 +53,7 @@ def one_line(text: str) -> str:
 
 
 def fit(text: str, inches: float, lines: int = 2) -> str:
-    """Wrap small text between its words. What is too long loses its middle, as ends differ."""
+    """Wrap small text between its words. Text that is too long loses its middle."""
     rows = [""]
     for word in _WORD.findall(one_line(text)):
         if rows[-1] and len(rows) < lines and _width((rows[-1] + word).rstrip()) > inches:
@@ -63,7 +63,7 @@ def fit(text: str, inches: float, lines: int = 2) -> str:
 
 
 def _shortened(text: str, inches: float) -> str:
-    """Leave out whole words from the middle, or letters if there are no words to spare."""
+    """Leave out whole words from the middle, or letters if that is not enough."""
     for pieces in (_WORD.findall(text), list(text)):
         for kept in range(min(len(pieces), 200), 1, -1):
             gap = "…" * (kept < len(pieces))

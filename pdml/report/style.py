@@ -1,4 +1,4 @@
-"""The look that all figures share, and their way to disk."""
+"""The style that all figures share, and saving them."""
 
 import warnings
 from functools import cache
@@ -29,15 +29,15 @@ def literal(size: float, color: str = INK) -> dict[str, Any]:
 
 
 def titled(width: float, height: float, title: str, caption: str) -> Figure:
-    """An empty figure, in inches, with a title and a caption of one line."""
+    """An empty figure, in inches, with a title and a caption."""
     figure = Figure((width, height), dpi=130, facecolor="white")
     figure.text(MARGIN / width, 1 - 0.38 / height, title, weight="bold", **literal(12.5))
-    figure.text(MARGIN / width, 1 - 0.63 / height, caption, **literal(9, MUTED))
+    figure.text(MARGIN / width, 1 - 0.52 / height, caption, va="top", **literal(9, MUTED))
     return figure
 
 
 def with_caveat(figure: Figure, caveat: str) -> Figure:
-    """Add to the title of a `titled` figure what its reader must know about the data."""
+    """Add a warning about the data to the title of a `titled` figure."""
     if caveat:
         title = figure.texts[0]
         title.set_text(f"{title.get_text()} ({caveat})")
@@ -45,7 +45,7 @@ def with_caveat(figure: Figure, caveat: str) -> Figure:
 
 
 def restrain(axes: Axes, x: str, y: str) -> Axes:
-    """Label a chart's axes, and quieten all that is not data."""
+    """Label a chart's axes, and draw its frame and grid in light colours."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
     axes.tick_params(which="both", color=GREY, labelcolor=MUTED, labelsize=8.5)
@@ -67,7 +67,7 @@ def save_figure(figure: Figure, path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise PdmlError(f"{path}: a figure's name must end in one of {', '.join(_FORMATS)}.")
     with atomic(path) as partial, warnings.catch_warnings():
-        # A character that no installed font has is drawn as a box, which says so well enough.
+        # A character that no installed font has is drawn as a box, which is warning enough.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         figure.savefig(partial, dpi="figure")
 

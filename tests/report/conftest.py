@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,10 @@ import torch
 from PIL import Image
 
 from pdml.evaluation.attribution import Triplet
-from pdml.evaluation.wrong_labels import COLUMNS
 from pdml.explain.explanation import Explanation, Photograph
 from pdml.explain.pair import Node, Nodes
 from pdml.explain.places import Clue, Part
+from pdml.images.manifest import BOX_COLUMNS
 from pdml.project.params import load_params
 from pdml.report.results import Results
 
@@ -35,7 +36,7 @@ def explanation(levels, is_rival=False):
         images=torch.full((2, 3, 8, 8), 0.5),
         maps=node(0).maps,
         likeness=torch.zeros(2, 8, 8),
-        summary="The distance is " + "long " * 35,
+        summary="This may be a match. The distance is " + "long " * 35,
         parts=[Part((x / 4, x / 4), (1 - x / 4, 0.5), 0.1) for x in range(5)],
         photographs=[
             Photograph(torch.zeros(*shape, 3, dtype=torch.uint8), (1, 1))
@@ -55,7 +56,8 @@ def results(tmp_path_factory):
     for row, file in enumerate(files):
         Image.new("RGB", (40, 20), (40 * row, 120, 200)).save(file)
     params = load_params(Path(__file__).parents[2] / "params.yaml").model_dump()
-    params["dataset"] |= {"name": "toybirds", "path": "</div><script>"}
+    params["dataset"] |= {"name": "toybirds", "path": str(folder)}
+    params["loss"]["base"] = "</div><script>"
     scores = ["recall@1", "recall@2", "map@r"]
     trust = [
         f"{kind}confidence_{name}"
@@ -64,20 +66,30 @@ def results(tmp_path_factory):
     ]
     trust += ["confidence_auroc_low", "confidence_auroc_high", "unknown_auroc"]
     trust += ["accuracy_1_image", "accuracy_5_images", "accuracy_with_absent"]
+    trust += ["accuracy_always_no_match"]
     sizes = ["smallest_class", "median_class", "largest_class"]
     counts = {"images": 6, "classes": 3, "one_image_classes": 0, **dict.fromkeys(sizes, 2)}
     lead = {"mean": 0.1, "low": -0.1, "high": 0.3}
+    gain = {"mean": 0.417, "low": 0.2, "high": 0.6}
     hiding = {"effect": {"map": 0.2, "random": 0.1}, "lead_over_random": lead}
     return Results(
+        project="shelf",
+        date=date(2031, 5, 4),
         params=params,
         audit={
             "splits": dict.fromkeys(["validation", "test"], counts),
             "held_out": "classes",
             "notes": [LABELS[1]],
+            "skipped": [f"a/broken-{n}.jpg: not an image." for n in range(23)],
+            "duplicates": {
+                "within_split": [["a/1.jpg", "a/" + "copy" * 40 + ".jpg"]],
+                "across_splits": [],
+                "different_labels": [["a/2.jpg", "b/<script>.jpg"]],
+            },
         },
         history=pd.DataFrame(
             {"epoch": [0, 1], "loss": [np.nan, 2], "recall@1": 0.5, "map@r": 0.4, "kept": [0, 1]}
-        ),
+        ).assign(anisotropy=[0, 0.2]),
         metrics={
             **dict.fromkeys(scores, 4 / 6),
             **{f"untrained_{name}": 0.25 for name in scores},
@@ -85,8 +97,15 @@ def results(tmp_path_factory):
             **{"recall@1_low": 0.301, "recall@1_high": 0.902, "level1_recall@1": 0.123},
             "held_out": 1,
         },
-        facts={"test_set": "abc", "queries": 6, "gallery": 6, "mistakes": 2, "absent_share": 0.25},
-        test=pd.DataFrame({"path": map(str, files), "label": sorted(LABELS * 2)}),
+        facts={
+            "test_set": "abc",
+            "queries": 6,
+            "gallery": 6,
+            "mistakes": 2,
+            "absent_share": 0.25,
+            "gain": dict.fromkeys(["recall@1", "map@r"], gain),
+        },
+        test=pd.DataFrame({"path": [file.name for file in files], "label": sorted(LABELS * 2)}),
         queries=pd.DataFrame(
             {
                 "kappa": [60.0, 50, 40, 30, 20, 10],
@@ -101,8 +120,10 @@ def results(tmp_path_factory):
             }
         ),
         suspects=pd.DataFrame(
-            [[files[0].name, "train", LABELS[1], LABELS[0], 0.9, 50, files[1].name]],
-            columns=COLUMNS,
+            {"path": [files[0].name], "split": "train", "label": LABELS[1], "probability": 0.9}
+            | {"likely_path": files[1].name, "likely_label": LABELS[0]}
+            | {"x_1": 2, "y_1": 3, "x_2": 12, "y_2": 18}
+            | {f"likely_{name}": np.nan for name in BOX_COLUMNS}
         ),
         root=folder,
         triplets=[
@@ -119,21 +140,20 @@ def results(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bare(results):
-    """A single-level model with no training, validation or confidence, which is never wrong."""
+    """A single-level model with no training and no validation, which is never wrong."""
     undefined = [
         name
         for name in results.metrics
-        if any(part in name for part in ["confidence", "auroc", "nmi", "map@1000"])
+        if any(part in name for part in ["auroc", "nmi", "map@1000"])
     ]
     return replace(
         results,
         params=results.params
         | {"dataset": {"name": "custom"}, "model": {"backbone": "b", "levels": 1}},
+        audit=results.audit | {"splits": {"test": results.audit["splits"]["test"]}},
         history=pd.DataFrame({"epoch": [0], "loss": [np.nan], "kept": [1]}),
         metrics=results.metrics | dict.fromkeys(undefined) | {"held_out": 0},
-        queries=results.queries.assign(
-            confidence=np.nan, right=True, neighbour_1=[1, 0, 3, 2, 5, 4]
-        ),
+        queries=results.queries.assign(right=True, neighbour_1=[1, 0, 3, 2, 5, 4]),
         suspects=results.suspects[:0],
         triplets=[Triplet("match", (0, 1, 2), explanation(1))],
     )

@@ -18,7 +18,7 @@ from pdml.report.sheet import fit
 from pdml.report.style import save_figure
 
 ALWAYS = {"training", "recall", "retrieval", "certainty", "risk_coverage", "faithfulness"}
-ALWAYS |= {"nodes"}
+ALWAYS |= {"nodes", "reliability", "attribution"}
 
 
 @pytest.fixture(scope="module")
@@ -35,16 +35,16 @@ def words(figure):
 
 
 def test_a_full_run_gets_every_figure_and_each_says_synthetic(drawn):
-    assert set(drawn) == ALWAYS | {"reliability", "attribution", "attribution_mistake_1", "graph"}
+    assert set(drawn) == ALWAYS | {"anisotropy", "attribution_mistake_1", "graph"}
     assert all("synthetic" in words(figure)[0] for figure in drawn.values())
 
 
-def test_a_bare_run_has_no_graph_and_no_reliability(bare):
+def test_a_bare_run_has_no_graph_and_no_anisotropy(bare):
     drawn = dict(figures(bare))
-    assert set(drawn) == ALWAYS | {"attribution"}
+    assert set(drawn) == ALWAYS
     assert all(words(figure)[0].endswith("(not held out)") for figure in drawn.values())
-    assert "confidence" not in " ".join(words(drawn["retrieval"])).lower()
-    assert len(drawn["risk_coverage"].axes[0].lines) == 2
+    labels = drawn["recall"].axes[0].get_legend_handles_labels()[1]
+    assert labels == ["Untrained backbone", "Epoch 0"]
     for name in ["training", "risk_coverage", "attribution"]:
         drawn[name].draw_without_rendering()
 
@@ -60,6 +60,13 @@ def test_awkward_labels_are_drawn_as_written_and_overlap_nothing(drawn, name):
     places = [text.get_window_extent(renderer) for text in texts(figure)]
     assert all(figure.bbox.contains(*corner) for place in places for corner in place.corners())
     assert not any(a.overlaps(b) for a, b in combinations(places, 2))
+
+
+def test_a_charts_text_fits_even_with_both_caveats(results):
+    both = replace(results, metrics=results.metrics | {"held_out": 0}, triplets=[])
+    for name, figure in figures(both):
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        assert all(t.get_window_extent(renderer).x1 < figure.bbox.x1 for t in figure.texts), name
 
 
 def test_missing_neighbours_are_left_out_and_wrong_ones_say_so(drawn):
