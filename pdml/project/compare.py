@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+from dvc.exceptions import DvcException
 
 from pdml.core.errors import PdmlError
 from pdml.project.runs import find_runs
@@ -38,7 +39,10 @@ def compare(
     metrics: Sequence[str] = (), by: str | None = None, all_commits: bool = False
 ) -> Comparison:
     """Compare the committed baseline and the experiments of the project in this directory."""
-    runs, others = find_runs(all_commits)
+    try:
+        runs, others = find_runs(all_commits)
+    except DvcException as error:
+        raise PdmlError(f"DVC cannot list the experiments: {error}") from error
     hint = [f"Other commits have experiments ({others}): add --all-commits."] if others else []
     if not runs:
         advice = hint[0] if hint else "Run some with `dvc exp run`."
@@ -54,7 +58,7 @@ def compare(
 def group_over_seeds(
     settings: pd.DataFrame, scores: pd.DataFrame, metrics: Sequence[str], by: str | None = None
 ) -> Comparison:
-    """A row for each mix of settings. A run that repeats another, seed and all, counts once."""
+    """A row for each distinct setting. A run that repeats another, seed and all, counts once."""
     names = list(dict.fromkeys(metrics or scores.dropna(axis=1, how="all").filter(_HEADLINE)))
     if unknown := [name for name in names if name not in scores]:
         raise PdmlError(f"no run has {unknown[0]}; they have {', '.join(scores)}")

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from functools import cache, reduce
 from typing import Any
 
-from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc.repo.experiments.utils import exp_refs
 from dvc.utils.serialize import parse_yaml
 
-from pdml.core.errors import PdmlError
 from pdml.core.files import digest
 from pdml.project.scores import SCORE_FILES, flatten, git, read_file, read_scores
 
@@ -20,11 +18,8 @@ Run = tuple[dict[str, Any], dict[str, Any]]
 
 def find_runs(all_commits: bool) -> tuple[list[Run], int]:
     """The runs that have scores, baselines first, and the number of experiments left out."""
-    try:
-        with Repo() as repo:
-            head, experiments = repo.scm.get_rev(), list(exp_refs(repo.scm))
-    except DvcException as error:
-        raise PdmlError(f"DVC cannot list the experiments: {error}") from error
+    with Repo() as repo:
+        head, experiments = repo.scm.get_rev(), list(exp_refs(repo.scm))
     chosen = [each for each in experiments if all_commits or each.baseline_sha == head]
     history = git("rev-list", "--branches", "HEAD", "--", "dvc.lock").decode().split()
     commits = [*history, *(each.baseline_sha for each in chosen)] if all_commits else [head]

@@ -15,7 +15,7 @@ SCORE_FILES = (METRICS, "reports/validation.json", "reports/evaluation.json", AT
 
 
 def read_scores(revision: str | None = None, files: Iterable[str] = SCORE_FILES) -> dict[str, Any]:
-    """Every value in those of the files that exist. Nested names are joined with dots."""
+    """The numbers and `test_set` in those files that exist. Nested names are joined with dots."""
     scores: dict[str, Any] = {}
     for name in files:
         try:
@@ -23,7 +23,7 @@ def read_scores(revision: str | None = None, files: Iterable[str] = SCORE_FILES)
         except (TypeError, ValueError):
             where = f" at {revision}" if revision else ""
             raise PdmlError(f"{name}{where} is unreadable: run `dvc repro`") from None
-    return scores
+    return {k: v for k, v in scores.items() if k == "test_set" or isinstance(v, int | float | None)}
 
 
 def read_file(name: str, revision: str | None = None) -> bytes | None:

@@ -97,7 +97,7 @@ stages:
   evaluate:
     cmd:
       - sh write.sh metrics '"recall@1":OMEGA,"map@r":0.5,"held_out":1'
-      - sh write.sh evaluation '"test_set":"a"'
+      - sh write.sh evaluation '"test_set":"a","sizes":[1,2]'
     deps: [reports/validation.json]
     outs: [{reports/metrics.json: {cache: false}}, {reports/evaluation.json: {cache: false}}]
   attribute:

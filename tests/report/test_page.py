@@ -110,7 +110,7 @@ def test_a_kept_epoch_0_is_never_called_trained(results, tmp_path):
     [
         ({}, "the very model that is in data/model"),
         ({"final_model": "all"}, "trained further on every class, the test classes too"),
-        ({"final_model": "development"}, "trained further on the training and validation images"),
+        ({"final_model": "same"}, "the very model that is in data/model"),
     ],
 )
 def test_the_measured_model_is_told_from_the_shipped_one(results, tmp_path, audit, words):
