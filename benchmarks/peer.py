@@ -25,15 +25,15 @@ from pdml.sources.custom import list_custom
 from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit
 from pdml.training.trainer import Trainer
-from studies.peer import Peer
+from studies.baseline import Baseline
 
 RATES = (3e-6, 1e-5, 3e-5)
 
 
 def peer(data: Path) -> str:
-    """Our whole training from an empty cache, then the peer's for twice that CPU time.
+    """Our whole training from an empty cache, then the baseline's for twice that CPU time.
 
-    The peer's rate is the best of `RATES` by validation MAP@R after a quarter of that time, which
+    The baseline's rate is the best of `RATES` by validation MAP@R after a quarter of that time, which
     is not charged to it.
     """
     params = preset_params("photos", {})
@@ -47,23 +47,23 @@ def peer(data: Path) -> str:
         trunk = Trunk(cut_backbone(network.backbone), Runtime(), folder, 0, dtype)
         items = embed_rows(network, trunk, test)
     own = mean_scores(query_scores(network.graph.metric(), items, Task.of(test)))
-    print(f"ours: {own} in {own_time:.0f} CPU-s; now the peer", file=sys.stderr, flush=True)
+    print(f"ours: {own} in {own_time:.0f} CPU-s; now the baseline", file=sys.stderr, flush=True)
 
-    rival = Peer(params, rows_of(manifest, "train"), Runtime())
+    baseline = Baseline(params, rows_of(manifest, "train"), Runtime())
 
-    def trained(rate: float, seconds: float) -> Peer:
+    def trained(rate: float, seconds: float) -> Baseline:
         start = time.process_time()
-        return rival.train(rate, lambda: (time.process_time() - start) / seconds)
+        return baseline.train(rate, lambda: (time.process_time() - start) / seconds)
 
     validation = rows_of(manifest, "validation")
     tuning = {rate: trained(rate, own_time / 2).scores(validation)["map@r"] for rate in RATES}
     rate = max(tuning, key=tuning.__getitem__)
     other = trained(rate, 2 * own_time).scores(test)
-    own_epoch, other_epoch = epochs[-1] * len(rival.labels), 2 * own_time / rival.epochs
+    own_epoch, other_epoch = epochs[-1] * len(baseline.labels), 2 * own_time / baseline.epochs
     return (
         f"Recall@1 {own['recall@1']:.1%} and MAP@R {own['map@r']:.1%} in {own_time:.0f} CPU-s, "
         f"against {other['recall@1']:.1%} and {other['map@r']:.1%} in twice that "
-        f"({rival.epochs:.1f} epochs at {rate:g}; validation MAP@R by rate {tuning}); "
+        f"({baseline.epochs:.1f} epochs at {rate:g}; validation MAP@R by rate {tuning}); "
         f"an epoch takes {own_epoch:.0f} against "
         f"{other_epoch:.0f} CPU-s, {own_epoch / other_epoch:.2f} times"
     )

@@ -35,9 +35,11 @@ def loss() -> str:
     run(ours)
     added, theirs = peak_gb() - before, ProxyAnchorLoss(C, M)
     fewer = ProbabilisticProxyLoss(C, M, draws=2)
-    own, two, peer = median_seconds(*(partial(run, x) for x in (ours, fewer, theirs)), repeats=20)
+    own, two, baseline = median_seconds(
+        *(partial(run, x) for x in (ours, fewer, theirs)), repeats=20
+    )
     return (
-        f"{own:.3f} s against {peer:.3f} s, {own / peer:.2f} times, or {two / peer:.2f} with two "
+        f"{own:.3f} s against {baseline:.3f} s, {own / baseline:.2f} times, or {two / baseline:.2f} with two "
         f"draws; adds {added:.2f} GB"
     )
 
@@ -86,7 +88,7 @@ def _step(classes: int) -> str:
 
     batch = torch.rand(64, 3, 224, 224), torch.randint(classes, (64,))
     batch = tuple(tensor.to(runtime.device) for tensor in batch)
-    own, peer = median_seconds(
+    own, baseline = median_seconds(
         lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=3
     )
-    return f"C = {classes}: {own:.2f} s against {peer:.2f} s, {own / peer:.2f} times"
+    return f"C = {classes}: {own:.2f} s against {baseline:.2f} s, {own / baseline:.2f} times"

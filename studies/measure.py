@@ -23,7 +23,7 @@ from pdml.sources.benchmarks import BENCHMARKS, list_benchmark
 from pdml.sources.custom import list_custom
 from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit
-from studies.peer import Peer
+from studies.baseline import Baseline
 from studies.runs import EDGES, Run
 from studies.short import train_briefly
 
@@ -58,7 +58,7 @@ def measure(run: Run, manifest: pd.DataFrame, cache: Path, workers: int | None) 
         "device": torch.cuda.get_device_name() if is_cuda else runtime.device.type
     }
     if run.training == "baseline":
-        baseline = Peer(params, rows_of(manifest, "train"), runtime)
+        baseline = Baseline(params, rows_of(manifest, "train"), runtime)
         baseline.train(params.train.lr.backbone, lambda: baseline.epochs / params.train.epochs)
         return results | baseline.scores(test)
     if run.training == "pipeline":

@@ -18,12 +18,12 @@ _TERMS = 4
 
 
 def precise(values: Tensor) -> Tensor:
-    """The values in float64; on the CPU for MPS, which has no such type."""
+    """The values in float64. MPS has no such type, so its values move to the CPU."""
     return (values.cpu() if values.is_mps else values).double()
 
 
 def rounded(values: Tensor, like: Tensor) -> Tensor:
-    """Undo `precise`. In two steps, since MPS loses the gradient of a change of both at once."""
+    """Undo `precise`: the type and then the device, as MPS loses the gradient of both at once."""
     return values.to(like.dtype).to(like.device)
 
 
@@ -81,6 +81,7 @@ def _ratios(squared: Tensor, order: float) -> list[Tensor]:
 
 
 def _start(order: float) -> float:
+    """The order at which the expansion is taken: v, raised by whole steps until it is large."""
     return order + max(0, math.ceil(_LEAST_ORDER - order))
 
 

@@ -30,7 +30,7 @@ def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> T
         log_kappa: each proxy's log diag K, (C, M).
     """
     size = _CPU_BLOCK if points.is_cpu else len(directions)
-    squared = points.square() + 1e-12  # a zero embedding has no length
+    squared = points.square() + 1e-12  # avoids 0 / 0 for a zero embedding
     product = _inner_in_16_bits if len(directions) > size and _may_round(points) else inner
     log_sums, norms = [], []
     for block in zip(directions.split(size), log_kappa.split(size), strict=True):

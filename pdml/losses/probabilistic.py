@@ -35,7 +35,8 @@ class ProbabilisticProxyLoss(nn.Module):
         image_kappa: the typical first concentration of an image; M if not given.
         logit_scale: t starts where logits rise by this much per unit of cosine.
         rescale: multiply embeddings by the constant that brings the first training batch's mean
-            norm to `image_kappa`. A fresh head's norms are far below M, where draws are all noise.
+            norm to `image_kappa`. An untrained head's norms are far below M, where the draws
+            are nearly uniform.
     """
 
     gain: Tensor
@@ -145,7 +146,7 @@ def _as_numbers(labels: Any) -> Tensor:
 
 
 def _first_slope(distance: str, size: int, image_kappa: float, proxy_kappa: float) -> float:
-    """How much a distance falls per unit of cosine, for a typical image and a fresh proxy."""
+    """How much a distance falls per unit of cosine, for a typical image and an untrained proxy."""
     if distance == "el_nivmf":
         return proxy_kappa * mean_cosine(torch.tensor(image_kappa), size).item()
     if distance == "nivmf":

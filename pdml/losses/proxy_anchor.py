@@ -31,7 +31,7 @@ class ProxyAnchor:
         together = column == labels
         positives = self.scale * (distances.gather(1, column) - self.positive)
         positives = _log_one_plus_sum_exp(torch.where(together, positives, -torch.inf))
-        once = 1 / together.sum(0)  # a proxy stands in `positives` once for each of its images
+        once = 1 / together.sum(0)  # `positives` repeats a proxy for each of its images
         negatives = (self.scale * (self.negative - distances)).scatter(1, column, -torch.inf)
         return (positives * once).sum() / once.sum() + _log_one_plus_sum_exp(negatives).mean()
 

@@ -27,18 +27,18 @@ from pdml.training.sampler import epoch_batches
 PROXY_RATE = 1e-2
 
 
-class Peer:
-    """Its images are decoded beforehand, so that a clock does not count that."""
+class Baseline:
+    """The training images are decoded beforehand, so that timing `train` leaves that out."""
 
     def __init__(self, params: Params, training: pd.DataFrame, runtime: Runtime) -> None:
         self.params, self.device = params, runtime.device
         self.dtype, self.epochs = runtime.dtype(params.train.precision), 0.0
-        self.seen = preprocessing_for(params.model.backbone, params.model.image_size, None)
-        self.images = Pixels.of(training, self.seen).read()
+        self.preprocessing = preprocessing_for(params.model.backbone, params.model.image_size, None)
+        self.images = Pixels.of(training, self.preprocessing).read()
         self.labels = class_numbers(training["label"])
 
-    def train(self, rate: float, done: Callable[[], float]) -> "Peer":
-        """Start from the pretrained weights, and follow the schedule until `done` reaches 1."""
+    def train(self, rate: float, done: Callable[[], float]) -> "Baseline":
+        """Start from the pretrained weights, and train until the share `done` reaches 1."""
         torch.manual_seed(self.params.seed)
         train, model, self.epochs = self.params.train, self.params.model, 0.0
         self.net = timm.create_model(
@@ -66,13 +66,12 @@ class Peer:
     @torch.no_grad()
     def scores(self, rows: pd.DataFrame) -> dict[str, float]:
         self.net.eval()
-        pixels, batches = Pixels.of(rows, self.seen), Runtime().own_batches(len(rows))
+        pixels, batches = Pixels.of(rows, self.preprocessing), Runtime().own_batches(len(rows))
         vectors = torch.cat([self._features(pixels.take(each).read()).cpu() for each in batches])
         return mean_scores(query_scores(Metric.euclidean(), for_cosine(vectors), Task.of(rows)))
 
     def _features(self, images: np.ndarray) -> Tensor:
-        mean, std = torch.tensor([self.seen.mean, self.seen.std], device=self.device)[
-            ..., None, None
-        ]
+        statistics = [self.preprocessing.mean, self.preprocessing.std]
+        mean, std = torch.tensor(statistics, device=self.device)[..., None, None]
         with autocast(self.device, self.dtype):
             return self.net((as_floats(images, self.device) - mean) / std).float()
