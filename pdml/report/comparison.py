@@ -32,6 +32,6 @@ def comparison_figure(scores: pd.DataFrame, by: str | None = None) -> Figure:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(ScalarFormatter())
     if others:
-        for text in axes.legend(frameon=False).texts:
+        for text in axes.legend(framealpha=0.9).texts:
             text.set(**literal(8))
     return figure
