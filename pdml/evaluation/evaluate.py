@@ -36,7 +36,7 @@ class Evaluation:
     model's Recall@1 and MAP@R minus the untrained backbone's, each with its interval."""
     queries: pd.DataFrame
     """A row for each scored query, by falling confidence, indexed by its test row: `kappa`,
-    `right`, `rank`, `map@r`, the `confidences` (NaN if not fitted), and for its j-th neighbour
+    `right`, `rank`, `map@r`, the `confidences`, and for its j-th neighbour
     from 1 `neighbour_j` (a row, or −1 for none) and `distance_j`."""
     classes: pd.DataFrame
     """A row for each class, worst first."""
@@ -47,7 +47,7 @@ def evaluate_test_set(
     items: Embeddings,
     untrained: Tensor,
     metric: Metric,
-    posterior: Posterior | None,
+    posterior: Posterior,
     *,
     ks: Sequence[int],
     map_at_1000: bool,
@@ -62,7 +62,7 @@ def evaluate_test_set(
     queries = queries.join(confidences(metric, items, task, found, posterior))
     labels = test["label"][queries.index]
     classes = torch.tensor([len(task.labels[task.gallery].unique())])
-    absent_share = round(posterior.prior(classes).item(), 6) if posterior else None
+    absent_share = round(posterior.prior(classes).item(), 6)
 
     metrics: dict[str, float | None] = {**mean_scores(scores, ks)}
     metrics.setdefault("map@1000", None)

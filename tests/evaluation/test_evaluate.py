@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from pdml import retrieval_metrics
+from pdml.confidence.posterior import Posterior
 from pdml.evaluation.evaluate import evaluate_test_set
 from pdml.images.manifest import rows_of
 from pdml.retrieval.gain import paired_interval
@@ -10,7 +11,7 @@ from tests.support import random_embeddings, random_graph
 
 def run(test, items, metric, untrained):
     return evaluate_test_set(
-        test, items, untrained, metric, None, ks=[2], map_at_1000=False, nmi=False
+        test, items, untrained, metric, Posterior(), ks=[2], map_at_1000=False, nmi=False
     )
 
 
@@ -31,7 +32,7 @@ def test_each_recall_is_that_of_its_own_distance(birds):
     assert metrics["joined_recall@1"] == recall(nodes.sum((2, 3)), labels)
     assert metrics["weighted_recall@1"] == recall(weighted.sum(2), labels)
     assert metrics["untrained_map@r"] == retrieval_metrics(untrained, labels)["map@r"]
-    assert metrics["confidence_ece"] is metrics["nmi"] is metrics["map@1000"] is None
+    assert metrics["nmi"] is metrics["map@1000"] is None
 
 
 def test_one_level_also_gets_euclidean_recall(birds):
