@@ -33,8 +33,8 @@ RATES = (3e-6, 1e-5, 3e-5)
 def peer(data: Path) -> str:
     """Our whole training from an empty cache, then the baseline's for twice that CPU time.
 
-    The baseline's rate is the best of `RATES` by validation MAP@R after a quarter of that time, which
-    is not charged to it.
+    The baseline's learning rate is the best of `RATES` by validation MAP@R after a quarter of that
+    time. Choosing it does not count toward the baseline's time.
     """
     params = preset_params("photos", {})
     with tempfile.TemporaryDirectory() as name, _epoch_clock() as epochs:

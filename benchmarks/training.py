@@ -39,8 +39,8 @@ def loss() -> str:
         *(partial(run, x) for x in (ours, fewer, theirs)), repeats=20
     )
     return (
-        f"{own:.3f} s against {baseline:.3f} s, {own / baseline:.2f} times, or {two / baseline:.2f} with two "
-        f"draws; adds {added:.2f} GB"
+        f"{own:.3f} s against {baseline:.3f} s, {own / baseline:.2f} times, "
+        f"or {two / baseline:.2f} with two draws; adds {added:.2f} GB"
     )
 
 
@@ -91,4 +91,4 @@ def _step(classes: int) -> str:
     own, baseline = median_seconds(
         lambda: trainer.step(*batch).item(), lambda: plain_step(*batch).item(), repeats=3
     )
-    return f"C = {classes}: {own:.2f} s against {baseline:.2f} s, {own / baseline:.2f} times"
+    return f"C = {classes}: {own:.3f} s against {baseline:.3f} s, {own / baseline:.2f} times"

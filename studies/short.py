@@ -42,7 +42,7 @@ def train_briefly(
         _store_k_directly(objective.losses[0])
     trunk = _DecodedOnce(objective.cut, runtime, Path(), 0, objective.dtype)
     images = _CroppedOnDevice(rows, trunk, params.augment)
-    initialise(objective, images, labels, params.model, sample=np.arange(1))
+    initialise(objective, images, labels, sample=np.arange(1), model=params.model)
     for epoch in range(1, params.train.epochs + 1):
         trainer.run_epoch(epoch, images, labels)
     return objective.eval(), trunk
