@@ -26,12 +26,13 @@ def explain(
     ] = None,
     out: Annotated[Path, Option(help="The figure.")] = Path("explanation.png"),
     figure: Annotated[
-        Literal["places", "nodes", "graph"], Option(help="The last two are the AVSL paper's.")
+        Literal["places", "nodes", "graph"],
+        Option(help="places shows matching regions; nodes and graph are the AVSL paper's figures."),
     ] = "places",
     model: ModelFolder = DEFAULT_MODEL,
     device: Device = "auto",
 ) -> None:
-    """Show which places make two images alike, and where they differ."""
+    """Show which regions make two images alike, and where they differ."""
     paths = [a, b, rather_than] if rather_than else [a, b]
     require_paths(*paths)
     require_model(model)
@@ -42,7 +43,7 @@ def explain(
 
 
 def explanation_text(explanation: "Explanation") -> str:
-    """The summary and the places, and the nodes that add most if they were asked for."""
+    """The summary and the regions, and the nodes that add most distance if they were computed."""
 
     def at(point: tuple[float, float]) -> str:
         return f"({point[0]:.2f}, {point[1]:.2f})"
@@ -56,8 +57,8 @@ def explanation_text(explanation: "Explanation") -> str:
         side = "second" if clue.share > 0 else "third"
         lines.append(f"  {at(clue.a)}: favours the {side} image, {abs(clue.share):.0%}")
     shares, count = explanation.contributions, 5 if explanation.nodes else 0
-    for place in shares.flatten().argsort(descending=True)[:count].tolist():
-        level, node = divmod(place, shares.shape[1])
+    for index in shares.flatten().argsort(descending=True)[:count].tolist():
+        level, node = divmod(index, shares.shape[1])
         lines.append(
             f"  level {level + 1} node {node:<5}adds {shares[level, node]:.4f}"
             f"  (reliability {explanation.reliabilities[level, node]:.2f})"

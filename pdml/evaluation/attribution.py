@@ -17,7 +17,7 @@ from pdml.evaluation import faithfulness
 from pdml.evaluation.controls import Controls
 from pdml.explain.explanation import Explanation, Photograph, explain
 from pdml.explain.pair import Node, Nodes, Pair
-from pdml.explain.places import Clue, Part, paired_places
+from pdml.explain.places import Clue, Part, paired_regions
 from pdml.explain.view import View
 from pdml.images.loading import Pixels, as_floats
 from pdml.network.embeddings import Embeddings
@@ -29,10 +29,10 @@ from pdml.sources.toybirds import differing_regions, read_mask
 
 @dataclass(frozen=True)
 class Triplet:
-    """A query explained against its top match, rather than the nearest image of the other kind."""
+    """A query explained against its top match, and against a rival image."""
 
     kind: Literal["match", "mistake"]
-    """Whether that top match is of the query's class."""
+    """In a match the rival is the nearest wrong image, and in a mistake the nearest right one."""
     rows: tuple[int, int, int]
     """The three images in that order, as rows of the test set."""
     explanation: Explanation
@@ -47,7 +47,7 @@ class Attribution:
         self.pixels = Pixels.of(test, network.preprocessing)
 
     def examples(self, items: Embeddings, queries: pd.DataFrame, count: int) -> list[Triplet]:
-        """Right matches of falling confidence, then the most confident mistakes; one a class.
+        """Right matches of falling confidence, then the most confident mistakes, one per class.
 
         The first also has the nodes that the paper's figures show.
         """
@@ -77,9 +77,9 @@ class Attribution:
                 View(self.network, x) for x in as_floats(self.pixels.take(rows).read())
             )
             match, non_match = (Pair(self.metric, query, other) for other in others)
-            controls, parts = Controls(query), paired_places(match, match.likeness_maps())
+            controls, parts = Controls(query), paired_regions(match, match.likeness_maps())
             maps = controls.maps(match.likeness(0), rng)
-            results["places"].append(faithfulness.rise_without_places(match, parts, maps))
+            results["places"].append(faithfulness.rise_without_regions(match, parts, maps))
             maps = {"map": non_match.difference_map(0).cpu()}
             maps |= controls.maps(non_match.difference(0), rng)
             results["hiding"].append(faithfulness.fall_without_differences(non_match, maps))
@@ -107,7 +107,7 @@ class Attribution:
 
 
 def usual_pairs(images: int) -> int:
-    """As many as keep the test a small part of a pipeline on so many images."""
+    """The default number of pairs, which keeps the test a small part of the pipeline's time."""
     return min(max(images // 100, 12), 100)
 
 

@@ -1,4 +1,4 @@
-"""Whether the explanations tell the truth: hide what they mark, and see what the distance does."""
+"""The faithfulness test: hide what an explanation marks, and measure how the distance changes."""
 
 from dataclasses import replace
 
@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from pdml.explain.pair import Pair
-from pdml.explain.places import Part, grid_points, peaks, place_shares, squares
+from pdml.explain.places import Part, grid_points, peaks, region_shares, squares
 from pdml.images.transforms import Preprocessing
 
 GRID, HIDDEN = 8, 16
-"""The cells a side in which a difference map is tested, and how many of them are hidden."""
+"""A difference map is tested on a grid of GRID × GRID cells, of which HIDDEN are hidden."""
 
 
 def fall_without_differences(pair: Pair, maps: dict[str, Tensor]) -> dict[str, float]:
@@ -26,12 +26,14 @@ def fall_without_differences(pair: Pair, maps: dict[str, Tensor]) -> dict[str, f
     return dict(zip(maps, (-_rise(pair, masks)).tolist(), strict=True))
 
 
-def rise_without_places(pair: Pair, parts: list[Part], maps: dict[str, Tensor]) -> dict[str, float]:
-    """How far it rises when the parts are hidden, under `map`, or as many peaks of each map."""
+def rise_without_regions(
+    pair: Pair, parts: list[Part], maps: dict[str, Tensor]
+) -> dict[str, float]:
+    """How far the distance rises without the parts (key `map`), or as many peaks of each map."""
     view = pair.views[0]
     chosen, grid = {"map": torch.tensor([part.a for part in parts])}, grid_points(view)
     for name, values in maps.items():
-        chosen[name] = grid[peaks(place_shares(values, grid), len(parts), grid)]
+        chosen[name] = grid[peaks(region_shares(values, grid), len(parts), grid)]
     masks = []
     for points in chosen.values():
         columns, rows = squares(points, view.pixels.shape[1])
@@ -41,14 +43,17 @@ def rise_without_places(pair: Pair, parts: list[Part], maps: dict[str, Tensor]) 
 
 @torch.no_grad()
 def _rise(pair: Pair, masks: Tensor) -> Tensor:
-    """The second image stays whole: two with the same grey patches would look alike for that."""
+    """The rise in distance when each mask greys out part of the first image.
+
+    The second image stays whole, because the same grey patches in both would make them alike.
+    """
     view, other = pair.views
     images = torch.lerp(view.pixels, view.network.backbone.mean, masks.to(view.pixels.device))
     return pair.metric.distance(view.network(images), other.embedding).cpu() - pair.distance
 
 
 def summarise_hiding(effects: list[dict[str, float]]) -> dict:
-    """Each map's mean effect, and the lead of ours over each control."""
+    """Each map's mean effect, and the explanation's lead over each control."""
     table = pd.DataFrame(effects)
     leads = {
         f"lead_over_{name}": mean_with_interval((table["map"] - table[name]).to_numpy())
@@ -60,7 +65,7 @@ def summarise_hiding(effects: list[dict[str, float]]) -> dict:
 def pointing(
     difference_map: Tensor, regions: tuple[np.ndarray, np.ndarray], preprocessing: Preprocessing
 ) -> tuple[float, float]:
-    """1 if the map peaks on the first of two masks, and that one's share of the second."""
+    """Whether the map peaks on a differing part, and the share of the bird that such parts fill."""
     differing, bird = (
         preprocessing(Image.fromarray(region).convert("L")) > 127 for region in regions
     )

@@ -1,4 +1,4 @@
-"""All that is said of why two images are as far apart as they are."""
+"""The explanation of the distance between two images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from torch import Tensor
 from pdml.confidence.reference import Reference
 from pdml.core.runtime import full_precision
 from pdml.explain.pair import Nodes, Pair
-from pdml.explain.places import Clue, Part, Point, clues, paired_places
+from pdml.explain.regions import Clue, Part, Point, clues, paired_regions
 from pdml.explain.summary import summary
 from pdml.explain.view import View
 from pdml.images.loading import as_floats
@@ -20,26 +20,26 @@ from pdml.images.transforms import Preprocessing
 from pdml.network.metric import Metric
 from pdml.network.network import Network
 
-_LONGEST = 900  # pixels a side, of a photograph that is kept to be shown
-Places = TypeVar("Places", Part, Clue)
+_DISPLAY_SIDE = 900  # the longest side, in pixels, of a photograph that is kept for figures
+Regions = TypeVar("Regions", Part, Clue)
 
 
 @dataclass(frozen=True)
 class Photograph:
     pixels: Tensor
-    """Upright and whole, as bytes (H, W, 3)."""
+    """The whole upright image, as bytes (H, W, 3)."""
     seen: tuple[float, float]
     """The share of its width and of its height that the network sees, around its centre."""
 
     @classmethod
     def of(cls, image: Image.Image, preprocessing: Preprocessing) -> "Photograph":
         crop, short, small = preprocessing.crop, min(image.size), image.copy()
-        small.thumbnail((_LONGEST, _LONGEST))
+        small.thumbnail((_DISPLAY_SIDE, _DISPLAY_SIDE))
         seen = (crop * short / image.width, crop * short / image.height) if crop else (1.0, 1.0)
         return cls(torch.from_numpy(np.array(small)), seen)
 
     def locate(self, point: Point) -> Point:
-        """From the square that the network sees to the whole image."""
+        """Convert a point in the square that the network sees to one in the whole image."""
         return 0.5 + (point[0] - 0.5) * self.seen[0], 0.5 + (point[1] - 0.5) * self.seen[1]
 
 
@@ -48,27 +48,27 @@ class Explanation:
     distance: float
     summary: str
     parts: list[Part]
-    """The paired places that do most to make the images alike, strongest first."""
+    """The paired regions that do most to make the images alike, strongest first."""
     photographs: list[Photograph]
     images: Tensor
     """Both images as the model saw them, from 0 to 1, (2, 3, S, S)."""
     maps: Tensor
-    """Where each of those differs from the other: positive where it adds distance, (2, S, S)."""
+    """Where each image differs from the other: positive where it adds distance, (2, S, S)."""
     likeness: Tensor
-    """Where each draws the other near, on the same scale, (2, S, S)."""
+    """Where each image lowers the distance, on the same scale as `maps`, (2, S, S)."""
     contributions: Tensor
     """Each node's share λ δ of the distance, lowest level first, (L, M)."""
     differences: Tensor
-    """δ, (L, M)."""
+    """Each node's squared difference δ, (L, M)."""
     weights: Tensor
-    """λ, which sums to M, (L, M)."""
+    """Each node's weight λ, (L, M). They sum to M."""
     reliabilities: Tensor
-    """p, which is 1 on the lowest level, (L, M)."""
+    """Each node's reliability p, which is 1 on the lowest level, (L, M)."""
     nodes: Nodes | None = None
     rival: "Explanation | None" = None
-    """The first image against a third, if one was given."""
+    """The explanation of the first image against a third, if one was given."""
     clues: Sequence[Clue] = ()
-    """What in the first image favours the second over that third, or the reverse."""
+    """The regions of the first image that favour the second over that third, or the reverse."""
 
 
 @full_precision()
@@ -80,11 +80,11 @@ def explain(
     nodes: bool = False,
 ) -> Explanation:
     """Explain the first of two or three images against the others."""
-    seen = network.preprocessing
-    pixels = as_floats(np.stack([seen(image) for image in images]))
+    preprocessing = network.preprocessing
+    pixels = as_floats(np.stack([preprocessing(image) for image in images]))
     query, *others = (View(network, each) for each in pixels)
     pairs = [Pair(metric, query, other) for other in others]
-    photographs = [Photograph.of(image, seen) for image in images]
+    photographs = [Photograph.of(image, preprocessing) for image in images]
     first, *rest = (
         _explain_pair(pair, [photographs[0], photograph], reference, nodes)
         for pair, photograph in zip(pairs, photographs[1:], strict=True)
@@ -102,7 +102,7 @@ def _explain_pair(
     return Explanation(
         distance=pair.distance,
         summary=summary(pair.distance, contributions, reference),
-        parts=[_located(part, photographs) for part in paired_places(pair, likeness)],
+        parts=[_located(part, photographs) for part in paired_regions(pair, likeness)],
         photographs=photographs,
         images=torch.stack([view.pixels for view in pair.views]).cpu(),
         maps=torch.stack([pair.difference_map(0), pair.difference_map(1)]).cpu(),
@@ -115,7 +115,7 @@ def _explain_pair(
     )
 
 
-def _located(places: Places, photographs: list[Photograph]) -> Places:
+def _located(regions: Regions, photographs: list[Photograph]) -> Regions:
     named = zip("abc", photographs, strict=False)
-    points: dict = {name: photograph.locate(getattr(places, name)) for name, photograph in named}
-    return replace(places, **points)
+    points: dict = {name: photograph.locate(getattr(regions, name)) for name, photograph in named}
+    return replace(regions, **points)

@@ -1,4 +1,4 @@
-"""A pair's distance, taken apart into nodes and spread over places."""
+"""A pair's distance, split into nodes and attributed to positions in the images."""
 
 from dataclasses import dataclass, field
 
@@ -9,9 +9,9 @@ from pdml.core.runtime import full_precision
 from pdml.explain.view import View
 from pdml.network.metric import Metric
 
-_RANKED = 128  # the most reliable nodes, among which the shown ones are chosen
-_SHOWN = 3  # alike nodes, and as many different ones
-_STAND_INS = 2  # followed down from each node
+_RANKED = 128  # Nodes to show are chosen among this many most reliable ones.
+_SHOWN = 3  # the number of alike nodes to show, and of different ones
+_STAND_INS = 2  # the number of lower nodes that are traced from each node
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Node:
     """One entry of one level's embedding, for a pair of images."""
 
     level: int
-    """From 0, the lowest."""
+    """The level's number, where 0 is the lowest."""
     index: int
     difference: float
     reliability: float
@@ -27,7 +27,7 @@ class Node:
     maps: Tensor
     """Where each image shows the node's feature, on one scale, (2, S, S)."""
     stand_ins: list[tuple[float, "Node"]] = field(default_factory=list)
-    """The lower nodes that stand in for it most, each after its edge's weight."""
+    """The lower nodes with the strongest edges to this one, as (edge weight, node)."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Nodes:
 
 
 class Pair:
-    """The nodes between two views."""
+    """The differences, weights and reliabilities of the nodes for two images."""
 
     @full_precision()
     def __init__(self, metric: Metric, a: View, b: View) -> None:
@@ -68,14 +68,14 @@ class Pair:
         return gradient - (gradient * own).sum(1, keepdim=True) * own
 
     def likeness(self, side: int) -> Tensor:
-        """The same for Σ λ ê ê′, which is the only term of the distance that lowers it."""
+        """The coefficients (L, M) for Σ λ ê ê′, the only term that lowers the distance."""
         return self.weights * self.values[1 - side]
 
     def difference_map(self, side: int) -> Tensor:
         return self.views[side].evidence(self.difference(side))
 
     def likeness_maps(self) -> Tensor:
-        """Of both images, on the CPU, (2, S, S)."""
+        """The likeness map of each image, on the CPU, (2, S, S)."""
         return torch.stack(
             [self.views[side].evidence(self.likeness(side)) for side in (0, 1)]
         ).cpu()
@@ -95,7 +95,7 @@ class Pair:
         return Nodes(best(self.values[:, top].prod(0) - difference), best(difference), unreliable)
 
     def _node(self, level: int, index: int, trace: bool = False, sign: float = 0) -> Node:
-        """An entry's sign is arbitrary, so its maps are turned toward the stronger image."""
+        """An entry's sign is arbitrary, so it is made positive in the image where it is larger."""
         sign = sign or (1 if self.values[:, level, index].sum() >= 0 else -1)
         coefficients = torch.zeros_like(self.weights)
         coefficients[level, index] = sign

@@ -11,8 +11,11 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 
 def from_file(file: Path) -> dict[str, Any]:
-    """The settings that make timm read `file`. With a source, the Hub would take precedence."""
-    return {"file": str(file), "custom_load": False, "source": ""}
+    """The settings that make timm read `file` and ignore any classifier in it.
+
+    With a source, the Hub would take precedence over the file.
+    """
+    return {"file": str(file), "custom_load": False, "source": "", "num_classes": -1}
 
 
 def create_from_file(create: Callable[..., nn.Module], file: Path) -> nn.Module:

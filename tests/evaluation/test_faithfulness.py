@@ -29,7 +29,7 @@ def test_hiding_the_only_difference_closes_the_distance():
 def test_hiding_the_only_shared_mark_opens_the_distance():
     marked, grey, truth = marked_corner(network := random_network(), 10)
     parts, maps = [Part((0.08, 0.08), (0.08, 0.08), 1)], {"on": truth, "off": truth.flip(0)}
-    rises = faithfulness.rise_without_places(pair_of(network, marked, marked), parts, maps)
+    rises = faithfulness.rise_without_regions(pair_of(network, marked, marked), parts, maps)
     gone = pair_of(network, grey, marked).distance
     assert rises == pytest.approx({"map": gone, "on": gone, "off": 0}, abs=1e-6) and gone > 1e-4
 

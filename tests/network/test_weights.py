@@ -100,6 +100,35 @@ def test_a_users_own_backbone_reads_a_file_or_starts_from_fixed_random_weights(b
     )
 
 
+class UsersConvNet(torch.nn.Module):
+    def __init__(self, num_classes=0, in_chans=3):
+        super().__init__()
+        self.stages = torch.nn.Sequential(
+            *(torch.nn.Conv2d(channels, 20, 3, stride=2) for channels in (in_chans, 20, 20, 20))
+        )
+        self.feature_info = [
+            {"module": f"stages.{n}", "num_chs": 20, "reduction": 2 ** (n + 1)} for n in range(4)
+        ]
+
+    def forward(self, images):
+        return self.stages(images).mean((2, 3))
+
+
+@register_model
+def users_convnet(pretrained=False, **options):
+    maps = {"flatten_sequential": True}
+    return build_model_with_cfg(
+        UsersConvNet, "users_convnet", pretrained, feature_cfg=maps, **options
+    )
+
+
+def test_a_users_own_class_gives_feature_maps(build):
+    state = UsersConvNet().state_dict()
+    backbone = build("users_convnet", state).backbone
+    assert torch.equal(next(backbone.parameters()), state["stages.0.weight"])
+    assert [z.shape[2] for z in backbone(torch.rand(1, 3, 64, 64))] == [15, 7, 3]
+
+
 def test_a_users_own_backbone_trains_and_loads_only_where_it_is_registered(birds, tmp_path):
     params = params_with(TINY | {"model.backbone": "users_vit", "train.epochs": 1})
     network, _ = fit(birds, params, Runtime(), tmp_path, tmp_path / "progress")
