@@ -12,7 +12,7 @@ from torch import Tensor
 from pdml.confidence.reference import Reference
 from pdml.core.runtime import full_precision
 from pdml.explain.pair import Nodes, Pair
-from pdml.explain.regions import Clue, Part, Point, clues, paired_regions
+from pdml.explain.places import Clue, Part, Point, clues, paired_regions
 from pdml.explain.summary import summary
 from pdml.explain.view import View
 from pdml.images.loading import as_floats

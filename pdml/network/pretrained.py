@@ -19,7 +19,7 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from pdml.core.errors import DownloadError, PdmlError, is_full_disk
 from pdml.images.transforms import Preprocessing
-from pdml.network.weights import create_from_file, from_file
+from pdml.network.weights import create_from_file
 
 log = logging.getLogger(__name__)
 
@@ -168,8 +168,8 @@ def _from_timm(
         options["img_size"] = size
     create = partial(timm.create_model, name, pretrained=bool(weights), **options)
     if isinstance(weights, Path):
-        whole = create_from_file(partial(create, num_classes=0), weights)
-        create = partial(create, pretrained_cfg_overlay=from_file(weights))
+        create = partial(create_from_file, create, weights)
+        whole = create(num_classes=0)  # This checks the file against the whole network.
     elif weights and not config.has_weights and _is_users_own(name):
         log.warning("%s has no pretrained weights, so it starts from random ones", name)
         create = partial(_create_seeded, create)

@@ -10,19 +10,12 @@ from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 
-def from_file(file: Path) -> dict[str, Any]:
-    """The settings that make timm read `file` and ignore any classifier in it.
-
-    With a source, the Hub would take precedence over the file.
-    """
-    return {"file": str(file), "custom_load": False, "source": "", "num_classes": -1}
-
-
-def create_from_file(create: Callable[..., nn.Module], file: Path) -> nn.Module:
+def create_from_file(create: Callable[..., nn.Module], file: Path, **options: Any) -> nn.Module:
     """Call a timm factory with `file` as its weights, and raise a ValueError unless they all fit.
 
     timm converts the file's names and resamples position embeddings, which we want. But it loads a
     network without its classifier leniently, and drops the list of mismatches; hooks recover it.
+    With `features_only`, timm leaves out parts of the network, so check the whole one first.
     """
     results: list[Any] = []
 
@@ -31,8 +24,12 @@ def create_from_file(create: Callable[..., nn.Module], file: Path) -> nn.Module:
             parent.register_load_state_dict_post_hook(lambda _, keys: results.append(keys))
         )
 
+    # With a source, the Hub would take precedence. With -1 classes, timm drops any classifier.
+    overlay = {"file": str(file), "custom_load": False, "source": "", "num_classes": -1}
     with ExitStack() as hooks, register_module_module_registration_hook(watch):
-        net = create(pretrained=True, pretrained_cfg_overlay=from_file(file))
+        net = create(pretrained_cfg_overlay=overlay, **options)
+    if results and options.get("features_only"):
+        return net
     if not results:  # A user's own factory may ignore its arguments.
         results.append(net.load_state_dict(timm.models.load_state_dict(str(file)), strict=False))
     classifiers = getattr(net, "pretrained_cfg", {}).get("classifier") or ()

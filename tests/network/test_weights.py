@@ -122,6 +122,16 @@ def users_convnet(pretrained=False, **options):
     )
 
 
+@register_model
+def users_forgetful_net(pretrained=False, **options):
+    return users_convnet(False, **options)
+
+
+def test_a_factory_that_ignores_the_weights_never_starts_from_random_ones(build):
+    with pytest.raises(PdmlError, match="does not hold weights"):
+        build("users_forgetful_net", UsersConvNet().state_dict())
+
+
 def test_a_users_own_class_gives_feature_maps(build):
     state = UsersConvNet().state_dict()
     backbone = build("users_convnet", state).backbone
