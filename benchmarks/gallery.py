@@ -26,7 +26,7 @@ from benchmarks.measure import median_seconds, peak_gb, seconds
 from benchmarks.search import real_embeddings
 from pdml.gallery.database import writing
 from pdml.gallery.index import index, update_approximate
-from pdml.gallery.remove import remove
+from pdml.gallery.removals import remove
 from pdml.gallery.store import Item
 from pdml.model.model import Model
 from pdml.network.embeddings import Embeddings

@@ -13,6 +13,11 @@ from pdml.network.folder import DEFAULT_MODEL, require_model
 
 app = Typer()
 
+DropMissing = Annotated[
+    bool,
+    Option("--drop-missing", help="Drop missing images even if they seem offline, or are many."),
+]
+
 
 @app.command()
 def index(
@@ -25,11 +30,16 @@ def index(
     labels: Annotated[
         bool | None, Option(help="Whether the folders' names are labels. It is remembered.")
     ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        Option(help="Leave out files and folders that match, such as '*.png'. It is remembered."),
+    ] = None,
     approximate: Annotated[
         bool | None,
         Option("--approximate/--exact", help="Add a faiss index for fast search, or delete it."),
     ] = None,
     skip_unreadable: Skip = False,
+    drop_missing: DropMissing = False,
     device: Device = "auto",
 ) -> None:
     """Embed images into a gallery. Run again, it embeds only what is new or changed."""
@@ -40,9 +50,29 @@ def index(
         out,
         model,
         labels=labels,
+        exclude=exclude or (),
         approximate=approximate,
         skip_unreadable=skip_unreadable,
+        drop_missing=drop_missing,
         device=device,
+    )
+
+
+@app.command()
+def reindex(
+    gallery: GalleryFolder,
+    model: Annotated[
+        Path | None, Option(help="Move the gallery to this model. [default: keep its own]")
+    ] = None,
+    skip_unreadable: Skip = False,
+    drop_missing: DropMissing = False,
+    device: Device = "auto",
+) -> None:
+    """Index all of a gallery's sources again, perhaps with a new model. Your decisions stay."""
+    require_gallery(gallery)
+    require_model(model or model_for(gallery))
+    pdml.reindex(
+        gallery, model, skip_unreadable=skip_unreadable, drop_missing=drop_missing, device=device
     )
 
 
@@ -51,30 +81,38 @@ def remove(
     paths: Annotated[list[Path], Argument(help="Files, folders, or CSV files that were indexed.")],
     gallery: GalleryFolder,
 ) -> None:
-    """Take images out of a gallery. Their files are not touched, and need not exist."""
+    """Take images out of a gallery until you index the same path. Their files are not touched."""
     print(f"Removed {pdml.remove(paths, gallery):,} images from {gallery}.")
 
 
 @app.command()
+def backup(
+    gallery: GalleryFolder, out: Annotated[Path, Option(help="A new folder for the copy.")]
+) -> None:
+    """Make a consistent copy of a gallery, even while it is being written."""
+    require_gallery(gallery)
+    pdml.backup(gallery, out)
+    print(f"The copy is {out}.")
+
+
+@app.command()
 def export(
-    out: Annotated[Path, Option(help="The ONNX file, or with --gallery the Parquet file.")],
+    out: Annotated[Path, Option(help="An .onnx file, or with --gallery a .csv or .parquet file.")],
     model: ModelFolder = DEFAULT_MODEL,
     gallery: Annotated[Path | None, Option(help="Export this gallery, not a model.")] = None,
 ) -> None:
-    """Export the embedding to ONNX, or a gallery's vectors and rows to Parquet."""
-    if (gallery is None) == (out.suffix.lower() == ".parquet"):
-        raise PdmlError("a --gallery goes to a .parquet file, and a model to an .onnx file")
-    if gallery:
-        require_gallery(gallery)
-        from pdml.gallery.loading import load_gallery
-        from pdml.gallery.parquet import export_parquet
-
-        export_parquet(load_gallery(gallery, "cpu", exact=True), out)
-        print(f"The gallery is {out}.")
+    """Export a model to ONNX, a gallery's labels to CSV, or its vectors to Parquet."""
+    kind = out.suffix.lower()
+    if (gallery is None) == (kind in (".csv", ".parquet")):
+        raise PdmlError("a --gallery goes to a .parquet or .csv file, and a model to an .onnx file")
+    if gallery is None:
+        require_model(model)
+        pdml.export_onnx(model, out)
+        print(f"The model is {out}.")
         return
-    require_model(model)
-    from pdml.model.export import export_onnx
-    from pdml.model.model import load
-
-    export_onnx(load(model, "cpu").network, out)
-    print(f"The model is {out}.")
+    require_gallery(gallery)
+    if kind == ".csv":
+        print(f"{out} lists {pdml.export_labels(gallery, out):,} labelled images.")
+    else:
+        pdml.export_parquet(gallery, out)
+        print(f"The gallery is {out}.")

@@ -2,99 +2,125 @@
 
 import logging
 import math
-import pickle
-import subprocess
-import sys
-import threading
-import weakref
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from loky import BrokenProcessPool
 
 from pdml.core.errors import PdmlError
-from pdml.core.files import atomic
 from pdml.core.progress import progress
+from pdml.gallery.faiss_worker import Lists, Worker
+from pdml.gallery.folder import APPROXIMATE_FILE
+from pdml.gallery.store import Store
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
-from pdml.retrieval.search import Neighbours, all_distances, search
+from pdml.retrieval.search import Neighbours, search
 
 log = logging.getLogger(__name__)
 
-FILE = "approximate.faiss"
-_SPARE = 30  # items on a shortlist beyond those asked for
+_SHORTEST, _SPARE = 100, 30  # a shortlist holds all that `search` re-ranks, and some more
 _AIM, _QUERIES = 0.98, 100  # the recall of the top ten that the probes must reach, and on how many
 _LEAST_SCANNED = 2000  # items that a search should look at
+_BATCH = 8192  # vectors sent to the worker at once
 
 
 class Shortlists:
     """An index over a gallery's items, whose vectors have the store's numbers `ids`."""
 
+    worker: Worker
+    file: Path | None = None
+    facts: object = None
+    """What the store says of the file, which changes when the index is built again."""
+
     def __init__(self, metric: Metric, items: Embeddings, ids: np.ndarray) -> None:
-        self.metric, self.items, self.worker = metric, items, _Worker()
+        self.metric, self.items = metric, items
         self.order = ids.argsort(kind="stable")
         self.ids = ids[self.order]
 
     @classmethod
-    def read(cls, folder: Path, metric: Metric, items: Embeddings, ids: np.ndarray) -> "Shortlists":
-        """The stored index, with all that has been added or removed since it was written."""
-        shortlists = cls(metric, items, ids)
-        try:
-            shortlists.worker.call("read", str(folder / FILE))
-        except PdmlError as error:
-            raise PdmlError(
-                f"{error}\nDelete {folder / FILE}, and run `pdml index` again."
-            ) from None
-        shortlists._catch_up()
-        return shortlists
+    def read(
+        cls,
+        store: Store,
+        metric: Metric,
+        items: Embeddings,
+        ids: np.ndarray,
+        earlier: "Shortlists | None" = None,
+    ) -> "Shortlists":
+        """The stored index, with all that has been added or removed since it was written.
+
+        Args:
+            earlier: that of the gallery's previous snapshot, whose worker is then shared.
+        """
+        new = cls(metric, items, ids)
+        new.file, new.facts = (store.folder / APPROXIMATE_FILE).absolute(), store.approximate()
+        if earlier and earlier.facts == new.facts:
+            with suppress(BrokenProcessPool):
+                new.worker = earlier.worker
+                new.worker.call(Lists.remove, earlier.ids[~np.isin(earlier.ids, new.ids)])
+                new._add(new.worker, np.unique(new.ids[~np.isin(new.ids, earlier.ids)]))
+                return new
+        new._start()
+        return new
 
     @classmethod
     def build(
         cls, metric: Metric, items: Embeddings, ids: np.ndarray
     ) -> tuple["Shortlists", float]:
         """A new index, and its recall on images of the gallery that did not set its probes."""
-        shortlists, count = cls(metric, items, ids), math.isqrt(len(items))
+        new, count = cls(metric, replace(items, patches=None), ids), math.isqrt(len(items))
         log.info("Building the approximate index.")
         drawn = torch.from_numpy(np.random.default_rng(0).permutation(len(items)))
-        shortlists.worker.call("train", shortlists._vectors(items.take(drawn[: 40 * count])), count)
-        shortlists._catch_up()
+        new.worker = Worker()
+        new.worker.call(Lists.train, new._vectors(items.take(drawn[: 40 * count])), count)
+        new._add(new.worker, np.unique(ids))
         tuning, measuring = drawn[-_QUERIES:], drawn[-2 * _QUERIES : -_QUERIES]
-        exact, probes = shortlists._top_ten(tuning, True), math.ceil(_LEAST_SCANNED / count)
+        exact, probes = new._top_ten(tuning, True), math.ceil(_LEAST_SCANNED / count)
         while True:
-            shortlists.worker.call("set_probes", min(probes, count))
-            if probes >= count or _recall(shortlists._top_ten(tuning, False), exact) >= _AIM:
+            new.worker.call(Lists.set_probes, min(probes, count))
+            if probes >= count or _recall(new._top_ten(tuning, False), exact) >= _AIM:
                 break
             probes = math.ceil(1.4 * probes)
         rows = measuring if len(measuring) else tuning
-        return shortlists, _recall(*(shortlists._top_ten(rows, each) for each in (False, True)))
-
-    def write(self, folder: Path) -> None:
-        with atomic(folder / FILE) as partial:
-            self.worker.call("write", str(partial))
+        return new, _recall(*(new._top_ten(rows, each) for each in (False, True)))
 
     def neighbours(self, queries: Embeddings, k: int) -> Neighbours:
         k, parts = min(k, len(self.items)), []
-        for number, ids in enumerate(
-            self.worker.call("search", self._vectors(queries), k + _SPARE)
-        ):
+        request = Lists.search, self._vectors(queries), max(k, _SHORTEST) + _SPARE
+        try:
+            shortlists = self.worker.call(*request)
+        except BrokenProcessPool:
+            log.warning("The approximate index's process has died, and is started again.")
+            self._start()
+            shortlists = self.worker.call(*request)
+        for number, ids in enumerate(shortlists):
             ends = [np.searchsorted(self.ids, ids, side) for side in ("left", "right")]
             rows = np.sort(np.concatenate([self.order[a:b] for a, b in zip(*ends, strict=True)]))
             if len(rows) < k:
                 parts.append(search(self.metric, queries[number], self.items, k))
                 continue
             shortlist = torch.from_numpy(rows)
-            distances = all_distances(self.metric, queries[number], self.items.take(shortlist))
-            nearest = distances.cpu().topk(k, largest=False)
-            parts.append(Neighbours(nearest.values, shortlist[nearest.indices]))
+            found = search(self.metric, queries[number], self.items.take(shortlist), k)
+            parts.append(Neighbours(found.distances, shortlist[found.indices]))
         return Neighbours.concatenate(parts)
 
-    def _catch_up(self) -> None:
-        missing = self.worker.call("keep_only", np.unique(self.ids))
-        for start in progress(range(0, len(missing), 8192), "indexing"):
-            ids = missing[start : start + 8192]
-            rows = torch.from_numpy(self.order[np.searchsorted(self.ids, ids)])
-            self.worker.call("add", self._vectors(self.items.take(rows)), ids)
+    def _start(self) -> None:
+        """Read the file in a new worker, and bring it in line with the items."""
+        worker = Worker()
+        try:
+            worker.call(Lists.read, self.file)
+            self._add(worker, worker.call(Lists.keep_only, np.unique(self.ids))[0])
+        except (BrokenProcessPool, PdmlError) as error:
+            raise PdmlError(f"{error}\nDelete {self.file}, and run `pdml index` again.") from None
+        self.worker = worker
+
+    def _add(self, worker: Worker, ids: np.ndarray) -> None:
+        for start in progress(range(0, len(ids), _BATCH), "indexing"):
+            some = ids[start : start + _BATCH]
+            rows = torch.from_numpy(self.order[np.searchsorted(self.ids, some)])
+            worker.call(Lists.add, self._vectors(self.items.take(rows)), some)
 
     def _vectors(self, items: Embeddings) -> np.ndarray:
         return self.metric.search_vectors(items).numpy()
@@ -111,35 +137,3 @@ class Shortlists:
 def _recall(found: torch.Tensor, exact: torch.Tensor) -> float:
     """The share of found items that are as near as the exact tenth, so that ties count alike."""
     return (found <= exact[:, -1:] + 1e-6).float().mean().item()
-
-
-class _Worker:
-    def __init__(self) -> None:
-        command = [sys.executable, "-P", str(Path(__file__).with_name("faiss_worker.py"))]
-        self.process: Any = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-        )
-        self.lock = threading.Lock()
-        weakref.finalize(self, _stop, self.process)
-
-    def call(self, name: str, *arguments: Any) -> Any:
-        with self.lock:
-            try:
-                pickle.dump((name, arguments), self.process.stdin)
-                self.process.stdin.flush()
-                result = pickle.load(self.process.stdout)
-            except (BrokenPipeError, EOFError):
-                raise PdmlError(
-                    "the approximate index has stopped: load the gallery again"
-                ) from None
-            except BaseException:  # or the next call would get this one's result
-                self.process.kill()
-                raise
-        if isinstance(result, Exception):
-            raise PdmlError(f"faiss could not {name} the approximate index ({result})")
-        return result
-
-
-def _stop(process: subprocess.Popen) -> None:
-    process.kill()
-    process.communicate()

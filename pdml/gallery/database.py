@@ -1,83 +1,102 @@
-"""Opening a gallery's SQLite file, which does all of its locking and recovery."""
+"""Opening a gallery's SQLite file, which does all of the locking and recovery.
 
-import json
-import secrets
-import shutil
+The file has a write-ahead log, so readers never wait for a writer.
+"""
+
+import logging
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from pdml.core.errors import PdmlError
-from pdml.gallery.folder import FILE, FORMAT_1_FILE, missing, require_gallery
-from pdml.gallery.store import Item, Source, Store
+from pdml.gallery import schema
+from pdml.gallery.folder import (
+    FILE,
+    FORMAT_1_FILE,
+    damaged,
+    has_gallery,
+    missing,
+    require_gallery,
+    tidy_up,
+    too_new,
+)
+from pdml.gallery.store import Store
 
-FORMAT = 2
-_PATIENCE = 600  # seconds to wait for another process's transaction
+log = logging.getLogger(__name__)
+
+_READ_TIMEOUT = 600  # seconds; only a gallery of format 2 can keep a reader waiting
 
 
 @contextmanager
 def reading(folder: Path, missing_ok: bool = False) -> Iterator[Store]:
-    """The gallery as it is, which is not changed. With `missing_ok`, an empty one if it is new."""
+    """One consistent view of the gallery. With `missing_ok`, a new gallery reads as empty."""
     if (folder / FILE).exists():
-        with _connected(folder / FILE, folder) as store:
-            if _is_made(store):
+        with _connected(_reader_address(folder), folder, _READ_TIMEOUT) as store:
+            store.run("BEGIN")
+            if (version := _version(store)) == 2:
+                schema.view_format_2(store)
+            if version:
                 yield store
                 return
     if not (folder / FORMAT_1_FILE).exists() and not missing_ok:
         raise missing(folder)
     _refuse_other_files(folder)
-    with _connected("", folder) as store:  # SQLite's name for a temporary database
+    with _connected("", folder) as store:  # "" is SQLite's name for a temporary database
         store.run("BEGIN")
-        _make(store)
-        store.run("COMMIT")
+        _upgrade(store, 0)
+        store.commit()
         yield store
 
 
 @contextmanager
-def writing(folder: Path, create: bool = False, unseen: bool = False) -> Iterator[Store]:
-    """One transaction, for which other writers wait. A gallery of format 1 becomes format 2.
-
-    Args:
-        unseen: whether its changes are of no concern to readers, who then need not load it again.
-    """
+def writing(folder: Path, create: bool = False) -> Iterator[Store]:
+    """One transaction, for which other writers wait. It brings an older gallery to format 3."""
     if create:
         _refuse_other_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
     else:
         require_gallery(folder)
-    with _connected(folder / FILE, folder) as store:
-        store.run("BEGIN IMMEDIATE")
-        if not _is_made(store):
-            _make(store)
-        for litter in [*folder.glob(".partial-*"), *folder.glob("model/.partial-*")]:
-            shutil.rmtree(litter)  # a killed writer's, since only the one with the lock makes any
+    with _connected((folder / FILE).absolute().as_uri(), folder) as store:
+        _begin(store)
+        if (version := _version(store)) < schema.FORMAT:
+            _upgrade(store, version)
+        store.run("PRAGMA secure_delete = ON")  # a removed image leaves no trace in the file
+        tidy_up(folder, store.fact("model"))
         store.follow_move()
-        before = store.connection.total_changes
         yield store
-        store.drop_unused_vectors()
-        if store.connection.total_changes > before and not unseen:
-            store.set_fact("revision", secrets.token_hex(8))
-        store.run("COMMIT")
+        store.commit()
     (folder / FORMAT_1_FILE).unlink(missing_ok=True)
 
 
-def revision(folder: Path) -> str | None:
-    """A name that changes whenever the gallery does. None for format 1, which never changes."""
-    if not (folder / FILE).exists():
-        return None
-    with _connected(folder / FILE, folder) as store:
-        return store.fact("revision") if _is_made(store) else None
+def revision(folder: Path) -> Any:
+    """A value that changes whenever the gallery does, and is cheap to read."""
+    if (folder / FORMAT_1_FILE).exists():
+        return -1, (folder / FORMAT_1_FILE).stat().st_ctime_ns, (folder / FILE).exists()
+    with reading(folder) as store:
+        return store.revision()
+
+
+def _reader_address(folder: Path) -> str:
+    """SQLite cannot create the log's files in a read-only folder, and must be told not to try."""
+    address = (folder / FILE).absolute().as_uri()
+    if os.access(folder, os.W_OK) and os.access(folder / FILE, os.W_OK):
+        return f"{address}?mode=rw"
+    is_in_use = any((folder / f"{FILE}-{end}").exists() for end in ("wal", "journal"))
+    return f"{address}?mode=ro" if is_in_use else f"{address}?immutable=1"
 
 
 @contextmanager
-def _connected(file: Path | str, folder: Path) -> Iterator[Store]:
-    """Closing the connection undoes any transaction that has not been committed."""
+def _connected(address: str, folder: Path, timeout: float = 1) -> Iterator[Store]:
+    """Closing the connection undoes a transaction that has not been committed."""
     try:
-        with closing(sqlite3.connect(file, _PATIENCE, isolation_level=None)) as connection:
+        connection = sqlite3.connect(address, timeout, isolation_level=None, uri=True)
+        with closing(connection):
             connection.execute("PRAGMA foreign_keys = ON")
             yield Store(connection, folder)
     except sqlite3.OperationalError as error:
@@ -89,56 +108,39 @@ def _connected(file: Path | str, folder: Path) -> Iterator[Store]:
         raise damaged(folder, error) from error
 
 
-def damaged(folder: Path, cause: object) -> PdmlError:
-    return PdmlError(f"the gallery in {folder} is damaged ({cause}): index it anew")
+def _begin(store: Store) -> None:
+    """Wait for other writers a second at a time, so that Ctrl-C is noticed."""
+    for attempt in count():
+        try:
+            _version(store)
+            store.run("PRAGMA journal_mode = WAL")
+            store.run("BEGIN IMMEDIATE")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+        if attempt == 2:
+            log.info("Waiting for another process that is writing to %s.", store.folder)
 
 
-def _is_made(store: Store) -> bool:
-    """False for a file whose first transaction has not ended."""
+def _version(store: Store) -> int:
+    """The file's format, or 0 if its first transaction has not been committed."""
     [(version,)] = store.run("PRAGMA user_version")
-    if version not in (0, FORMAT):
-        raise _too_new(store.folder, version)
-    return version == FORMAT
+    if version not in (0, 2, schema.FORMAT):
+        raise too_new(store.folder, version)
+    return version
 
 
-def _too_new(folder: Path, version: object) -> PdmlError:
-    return PdmlError(
-        f"the gallery in {folder} has format version {version}, and this release reads 1 to "
-        f"{FORMAT}: upgrade pdml"
-    )
+def _upgrade(store: Store, version: int) -> None:
+    try:
+        schema.upgrade(store, version)
+    except PdmlError:
+        raise
+    except (KeyError, SafetensorError, TypeError, ValueError) as error:
+        raise damaged(store.folder, error) from error
 
 
 def _refuse_other_files(folder: Path) -> None:
     names = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
-    if names and not names & {FILE, FORMAT_1_FILE}:
+    if names and not has_gallery(folder):
         raise PdmlError(f"there is no gallery in {folder}, but other files: give a new folder")
-
-
-def _make(store: Store) -> None:
-    store.make_tables()
-    store.run(f"PRAGMA user_version = {FORMAT}")
-    if (store.folder / FORMAT_1_FILE).exists():
-        try:
-            _copy_format_1(store)
-        except PdmlError:
-            raise
-        except (KeyError, SafetensorError, TypeError, ValueError) as error:
-            raise damaged(store.folder, error) from error
-
-
-def _copy_format_1(store: Store) -> None:
-    """It is one file, with a tensor for each field of the embeddings and a table in JSON."""
-    with safe_open(store.folder / FORMAT_1_FILE, "numpy") as file:
-        header = file.metadata()
-        if header["format"] != "1":
-            raise _too_new(store.folder, header["format"])
-        table = json.loads(file.get_tensor("table").tobytes())
-        fields = map(file.get_tensor, ("levels", "spreads", "kappa"))
-        floats = np.hstack([field.reshape(len(field), field[0].size) for field in fields])
-    store.add_vectors(table["content"], floats)
-    store.set_fact("model", header["model"])
-    items = Item.listed(table["path"], table["box"], table["label"], table["content"])
-    for item, source in zip(items, table["source"], strict=True):
-        store.put(item, source)
-    for source in set(table["source"]):
-        store.set_source(Source(source, source if Path(source).is_dir() else None))

@@ -1,147 +1,200 @@
-"""What a source holds now, as the items of a gallery."""
+"""What a source holds now, as the items of a gallery. Nothing here changes the gallery."""
 
-import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.core.files import digest
-from pdml.gallery.paths import is_gone, spellings
-from pdml.gallery.store import Item, Items, Labels, Source, Store
-from pdml.images.manifest import absolute, boxes
-from pdml.sources.custom import TABLE_SUFFIXES, list_images
-from pdml.sources.folders import role_of
-from pdml.sources.hashes import read_digests, stamp_of
+from pdml.gallery.items import Item, identified, items_of
+from pdml.gallery.paths import file_identity, is_under, spellings
+from pdml.gallery.removals import FOLDERS, stays_out
+from pdml.gallery.store import Labels, Source, Store
+from pdml.images.manifest import absolute
+from pdml.sources.custom import UnclearLabels, kind_of, list_images
+from pdml.sources.folders import label_of, role_of, tidy
+from pdml.sources.walk import Skip, is_hidden
 
 
 @dataclass(frozen=True)
 class Listing:
-    source: str
-    path: str
+    source: str | None
+    """None for the gallery's images that no source at hand lists, such as those of a review."""
+    path: str | None
     """What was listed: the source, or a part of a folder that was indexed before."""
-    items: Items
-    """Their `content` is "" if the file cannot be read."""
-    remembered: Source | None
-    """What the store should keep of the path."""
+    items: list[Item]
+    out: set[tuple] = field(default_factory=set)
+    """The keys of the items that the user has removed or rejected."""
+    remembered: Source | None = None
+    """The settings that the store should keep for the path."""
+    named: str | None = None
+    """The path, if the user gave it. That ends its removal."""
+    overrules: bool = False
+    """Whether the user asked for these labels, so that even unchanged ones win over others'."""
+    skip: Skip | None = None
 
-    @classmethod
-    def of(cls, path: Path, store: Store, has_labels: bool | None) -> "Listing":
-        """A file whose size and times are as the store has them is not read."""
-        sources = store.sources()
-        source, name = _place(path, sources)
-        choice = sources.get(name, source).has_labels if has_labels is None else has_labels
-        try:
-            table, root = _list(Path(name), source, Labels(store), choice)
-        except PdmlError as error:
-            is_of_labels = (
-                choice is not False and Path(name).is_dir() and "no images" not in str(error)
-            )
-            advice = " To index without labels, pass --no-labels." if is_of_labels else ""
-            raise PdmlError(f"{error}{advice}\nThe gallery is left as it was.") from None
-        paths = list(map(absolute, table["path"]))
-        others = [each for each in sources.values() if each.path.startswith(f"{name}/")]
-        plain = tuple(f"{each.path}/" for each in others if each.has_labels is False)
-        labels = [
-            "" if p.startswith(plain) else x for p, x in zip(paths, table["label"], strict=True)
-        ]
-        items = Item.listed(paths, boxes(table), labels, [""] * len(paths), map(stamp_of, paths))
-        is_kept = name == source.path or has_labels is not None
-        remembered = Source(name, str(root) if root else None, choice) if is_kept else None
-        return cls(
-            source.path, name, _by_known_names(_with_contents(items, store), store), remembered
+
+def list_source(
+    path: Path,
+    store: Store,
+    is_named: bool,
+    has_labels: bool | None = None,
+    exclude: Sequence[str] = (),
+) -> Listing:
+    """A folder, CSV or file, with the settings that the gallery remembers for it and new ones."""
+    sources = store.sources()
+    source, name = source_of(path, sources)
+    own = sources.get(name, Source(name))
+    choice = next(
+        (c for c in (has_labels, own.has_labels, source.has_labels) if c is not None), None
+    )
+    patterns = tuple(
+        filter(None, dict.fromkeys([*(() if "" in exclude else own.exclude), *exclude]))
+    )
+    sources[name] = own = own._replace(has_labels=choice, exclude=patterns)
+    nested = [each for each in sources.values() if is_under(each.path, source.path)]
+    skip = _excluder(nested)
+    try:
+        table, root = _list(Path(name), source, Labels(store), choice, skip)
+    except UnclearLabels as error:
+        raise PdmlError(f"{error} To index without labels, pass --no-labels.") from None
+    items = items_of(table[table["is_gallery"]] if "is_gallery" in table else table)
+    if root and choice is not False and not has_labels:
+        items = _with_recorded_labels(items, name, source, store)
+    unlabelled = [each.path for each in nested if each.has_labels is False and each.path > name]
+    removed = [
+        each for each in store.fact(FOLDERS) or [] if not (is_named and is_under(name, each))
+    ]
+    items = [
+        item._replace(label="") if is_under(item.path, *unlabelled) else item
+        for item in items
+        if not is_under(item.path, *removed) or store.find(item)
+    ]
+    items, named = _by_known_names(identified(items, store.find), store), name if is_named else None
+    rows = store.items("label IS NULL")
+    is_kept = name == source.path or has_labels is not None or bool(exclude)
+    return Listing(
+        source.path,
+        name,
+        items,
+        out={row.key for row in rows if stays_out(store, row, named)} & {i.key for i in items},
+        remembered=own._replace(root=str(root) if root else None) if is_kept else None,
+        named=named,
+        overrules=is_named and (kind_of(Path(name)) == "table" or bool(has_labels)),
+        skip=skip,
+    )
+
+
+def list_others(store: Store, listings: list[Listing]) -> Listing:
+    """The gallery's images that none of the listings has."""
+    listed = {item.key for each in listings for item in each.items}
+    sources = {each.source for each in listings}
+    items = [
+        item
+        for item in store.items("1")
+        if item.key not in listed and not stays_out(store, item, None)
+        if not sources.issuperset(store.labels_by_source(item) or [""])
+    ]
+    return Listing(None, None, identified(items, lambda item: item))
+
+
+def source_of(path: Path, sources: dict[str, Source]) -> tuple[Source, str]:
+    """The outermost indexed folder whose scan reaches the path, or else its own; and its name."""
+    for name in spellings(path) if kind_of(path) != "table" else []:
+        for parent in map(str, reversed(Path(name).parents)):
+            if parent in sources and not any(map(is_hidden, Path(name).relative_to(parent).parts)):
+                skip = _excluder([sources[parent]])
+                if not (skip and skip(Path(name))):
+                    return sources[parent], name
+    name = str(path.resolve())
+    return sources.get(name, Source(name, root="")), name
+
+
+def _excluder(sources: list[Source]) -> Skip | None:
+    """A pattern matches the end of a file's path, or of a folder's path inside the source."""
+    rules = [(Path(each.path), pattern) for each in sources for pattern in each.exclude]
+
+    def skip(path: Path) -> bool:
+        return any(
+            each.match(pattern)
+            for source, pattern in rules
+            if path.is_relative_to(source) or source.is_file()
+            for each in (path, *path.parents)
+            if not source.is_relative_to(each)
         )
 
-    def apply(self, store: Store, unreadable: set[Item]) -> int:
-        """Bring the store in line with this listing, and count the images that it drops."""
-        if self.remembered:
-            store.set_source(self.remembered)
-        listed, arrivals = set(), {}
-        for item in self.items:
-            if item not in unreadable:
-                if not (old := store.find(item)) or old.content != item.content:
-                    arrivals[item.content] = item
-                store.put(item, self.source)
-            if item not in unreadable or not is_gone(item.path):  # an old vector beats none
-                listed.add(item[:3])
-        # A file that has moved leaves no row behind, unless only that row has its label.
-        left = [
-            copy
-            for item in arrivals.values()
-            for copy in store.with_content(item.content)
-            if item.label or not copy.label
-        ]
-        gone = {i for i in left + store.under(self.path) if i[:3] not in listed and is_gone(i.path)}
-        return sum(map(store.delete, gone)) + self._unlist_others(store, listed)
-
-    def _unlist_others(self, store: Store, listed: set[tuple]) -> int:
-        """A table says what it no longer holds. A folder's file stays until it is gone."""
-        if self.path != self.source or self.remembered is None:
-            return 0
-        others = [item for item in store.listed_by(self.source) if item[:3] not in listed]
-        is_table = self.remembered.root is None
-
-        def stays(item: Item) -> bool:
-            if not item.path.startswith(f"{self.path}/"):
-                return False
-            is_unplugged = not Path(item.path).exists()  # those that are gone have been deleted
-            return is_unplugged or (not is_table and item.box == "null")
-
-        return sum(store.unlist(item, self.source) for item in others if not stays(item))
+    return skip if rules else None
 
 
 def _list(
-    path: Path, source: Source, known: Labels, has_labels: bool | None
+    path: Path, source: Source, known: Labels, has_labels: bool | None, skip: Skip | None
 ) -> tuple[pd.DataFrame, Path | None]:
     """A part gets the labels that it has in its whole source, which is listed only if need be."""
     if str(path) == source.path or has_labels is False or not path.exists():
-        return list_images(path, known, None, has_labels)
-    if source.root and path.parent.is_relative_to(source.root):
+        return list_images(path, known, None, has_labels, skip)
+    if source.root and path != Path(source.root) and path.is_relative_to(source.root):
         root = Path(source.root)
         if not role_of(path.relative_to(root).parts[0]):
-            return list_images(path, known, root, has_labels)
-    table, whole_root = list_images(Path(source.path), known, None, has_labels)
-    table = table[[Path(absolute(each)).is_relative_to(path) for each in table["path"]]]
+            return list_images(path, known, root, has_labels, skip)
+    table, whole_root = list_images(Path(source.path), known, None, has_labels, skip)
+    table = table[[is_under(absolute(each), str(path)) for each in table["path"]]]
     if table.empty:
         raise PdmlError(f"{path} holds no images that {source.path} lists")
     return table, whole_root
 
 
-def _place(path: Path, sources: dict[str, Source]) -> tuple[Source, str]:
-    """The outermost indexed folder that holds the path, or else its own source; and its name."""
-    for name in spellings(path) if path.suffix.lower() not in TABLE_SUFFIXES else []:
-        for parent in map(str, reversed(Path(name).parents)):
-            if parent in sources:
-                return sources[parent], name
-    name = str(path.resolve())
-    return sources.get(name, Source(name)), name
-
-
-def _with_contents(items: Items, store: Store) -> Items:
-    for row, item in enumerate(items):
-        if item.stamp and (old := store.find(item)) and old.stamp == item.stamp:
-            items[row] = item._replace(content=old.content)
-    hashes = read_digests(list({item.path for item in items if not item.content}))
-    for row, item in enumerate(items):
-        if not item.content and hashes[item.path]:
-            items[row] = item._replace(content=digest(hashes[item.path], json.loads(item.box)))
-    return items
-
-
-def _by_known_names(items: Items, store: Store) -> Items:
-    """A file that the store holds under another name, by way of a link, keeps that name."""
-    own = {item.path for item in items}
+def _with_recorded_labels(items: list[Item], name: str, source: Source, store: Store) -> list[Item]:
+    """A folder keeps the label that it was given, and a new one is named as its neighbours are."""
+    start = name if name == source.path else str(Path(name).parent)
+    sql = """SELECT path, listings.label FROM items CROSS JOIN listings ON item = id
+        WHERE (path = ? OR path > ? AND path < ?) AND source = ?"""
+    rows = store.run(sql, start, f"{start}/", f"{start}0", source.path)
+    if source.root is None:
+        labels = dict(rows)
+        if any(labels.get(item.path, item.label) != item.label for item in items):
+            raise PdmlError(
+                f"a CSV in {source.path} gave its labels, but is gone or no longer lists labelled "
+                "images. Repair it, or pass --labels to take the folders' names as labels."
+            )
+        return items
+    recorded: dict[str, str] = {}
+    for path, label in rows:
+        if _folder(path) not in recorded and Path(path).exists():
+            recorded[_folder(path)] = label and tidy(label)
+    roots = {Path(each).parents[label.count("/")] for each, label in recorded.items() if label}
+    guessed = {_folder(item.path): item.label for item in items}
+    # A lone folder without a label becomes a class once a second class appears beside it.
+    has_grown = any(label and each not in recorded for each, label in guessed.items())
 
     @cache
-    def names(content: str) -> dict[Path, str]:
-        copies = [each.path for each in store.with_content(content) if each.path not in own]
-        return {Path(name).resolve(): name for name in copies}
+    def label_for(folder: str) -> str:
+        if recorded.get(folder) or (folder in recorded and not has_grown):
+            return recorded[folder]
+        root = next((each for each in Path(folder).parents if each in roots), None)
+        return label_of(Path(folder), root) if root else guessed[folder]
+
+    return [item._replace(label=label_for(_folder(item.path))) for item in items]
+
+
+def _folder(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def _by_known_names(items: list[Item], store: Store) -> list[Item]:
+    """A file that the store holds under another name, by way of a link, keeps that name."""
+    own, disk = {item.path for item in items}, store.disk()
+
+    @cache
+    def names(content: str) -> dict[tuple | None, str]:
+        rows = store.items("content = ? ORDER BY label IS NOT NULL", content)  # removed ones first
+        copies = [each.path for each in rows if each.path not in own]
+        return {file_identity(name): name for name in copies if disk.has(name)}
 
     def renamed(item: Item) -> Item:
         if not names(item.content) or store.find(item):
             return item
-        return item._replace(path=names(item.content).get(Path(item.path).resolve(), item.path))
+        return item._replace(path=names(item.content).get(file_identity(item.path), item.path))
 
     return list(map(renamed, items))

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Container
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
@@ -11,9 +12,16 @@ from pdml.core.errors import PdmlError
 from pdml.images.manifest import SPLITS, any_file_name, boxes, with_test_set
 from pdml.images.reading import Box
 from pdml.sources import archives
-from pdml.sources.folders import common_folder, folder_labels, label_root, list_folders, role_of
+from pdml.sources.folders import (
+    are_splits,
+    common_folder,
+    folder_labels,
+    label_root,
+    list_folders,
+    role_of,
+)
 from pdml.sources.tables import list_csv, lists_labelled_images
-from pdml.sources.walk import find_files, is_image
+from pdml.sources.walk import NoImages, Skip, find_files, is_image
 
 log = logging.getLogger(__name__)
 
@@ -22,21 +30,42 @@ METADATA = "metadata.csv"
 """In Hugging Face's layout, any folder may hold one that labels the images under it."""
 
 
+class UnclearLabels(PdmlError):
+    """A folder has images, but their labels cannot be told."""
+
+
+def kind_of(path: Path) -> Literal["folder", "table", "archive", "image"] | None:
+    """Which reader a source needs."""
+    name = path.name.lower()
+    if path.is_dir():
+        return "folder"
+    if name.endswith(TABLE_SUFFIXES):
+        return "table"
+    if name.endswith(archives.SUFFIXES):
+        return "archive"
+    return "image" if is_image(path) else None
+
+
 def list_custom(path: Path, cache: Path) -> pd.DataFrame:
     """List a folder, a CSV, or an archive, which is unpacked under `cache`."""
-    name = path.name.lower()
     if not path.exists():
         raise PdmlError(f"{path} does not exist. Set dataset.path to a folder, archive or CSV.")
-    if path.is_dir():
-        return _list_folder(path, is_archive=False)
-    if name.endswith(TABLE_SUFFIXES):
+    if (kind := kind_of(path)) == "table":
         return list_csv(path)
-    if name.endswith(archives.SUFFIXES):
-        return _list_folder(archives.unpack_once(path, cache), is_archive=True)
-    raise PdmlError(
-        f"{path} is not a folder, a CSV or an archive ({', '.join(archives.SUFFIXES)}). "
-        'Save a spreadsheet as "CSV UTF-8", and unpack other archives yourself.'
-    )
+    if kind not in ("folder", "archive"):
+        raise PdmlError(
+            f"{path} is not a folder, a CSV or an archive ({', '.join(archives.SUFFIXES)}). "
+            'Save a spreadsheet as "CSV UTF-8", and unpack other archives yourself.'
+        )
+    folder = archives.unpack_once(path, cache) if kind == "archive" else path
+    files = list(find_files(folder))
+    if not (images := list(filter(is_image, files))):
+        raise NoImages(
+            f"There are no images in {folder}. Put a folder of photographs there for each class "
+            f"(such as {folder / 'robin' / '1.jpg'}), or set dataset.path to where they are."
+        )
+    listing = _list_by_tables(files, images, may_leave_out=kind == "archive")
+    return list_folders(images) if listing is None else listing
 
 
 @any_file_name()
@@ -45,33 +74,42 @@ def list_images(
     known: Container[str] = (),
     root: Path | None = None,
     has_labels: bool | None = None,
+    skip: Skip | None = None,
 ) -> tuple[pd.DataFrame, Path | None]:
     """The images of a folder, CSV or file, labelled as for training, or with "".
 
-    Also the folder from which the labels start, unless a table gave them.
+    It also returns the folder from which the labels start, or None if a CSV gave them.
 
     Args:
-        known: the labels of the gallery that they are meant for.
-        root: that folder, if the source is a part of one that has been listed before.
+        known: the labels of the gallery that the images are meant for.
+        root: the folder from which the labels start, if that is known.
         has_labels: False takes no labels. True takes even a lone folder's name.
+        skip: true for the files and folders to leave out.
     """
     if not source.exists():
-        raise PdmlError(f"{source} does not exist")
-    if source.is_file() and (_is_table(source) or not is_image(source)):
+        raise NoImages(f"{source} does not exist")
+    if (kind := kind_of(source)) == "table":
         table = list_csv(source, labelled=False)
-        return table.assign(label=table.get("label", "") if has_labels is not False else ""), None
-    folder = source if source.is_dir() else source.parent
-    files = list(find_files(source)) if source.is_dir() else [source]
-    images = list(filter(is_image, files))
-    if not images:
-        raise PdmlError(f"{source} holds no images")
+        table = table.assign(label=table.get("label", "") if has_labels is not False else "")
+        return _without(table, skip), None
+    if kind not in ("folder", "image"):
+        raise PdmlError(
+            f'{source} is not a folder, a CSV or an image. Save a spreadsheet as "CSV UTF-8", and '
+            "unpack an archive."
+        )
+    files = list(find_files(source, skip)) if kind == "folder" else [source]
+    if not (images := list(filter(is_image, files))):
+        raise NoImages(f"{source} holds no images")
     table = pd.DataFrame({"path": list(map(str, images)), "label": ""})
     if has_labels is False:
         return table, source
-    if (listed := _list_by_tables(files, images, is_archive=False)) is not None:
-        return listed[listed["path"].map(os.path.lexists)], None
-    root = root or label_root(images, folder, known, has_labels)
-    return table.assign(label=folder_labels(images, root)), root
+    try:
+        if (listed := _list_by_tables(files, images, may_leave_out=False)) is not None:
+            return _without(listed[listed["path"].map(os.path.lexists)], skip), None
+        root = root or label_root(images, source, known, has_labels)
+        return table.assign(label=folder_labels(images, root)), root
+    except PdmlError as error:
+        raise UnclearLabels(str(error)) from None
 
 
 @any_file_name()
@@ -79,7 +117,7 @@ def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
     """The paths and boxes of images, given one by one or as folders and CSV files."""
     tables = [
         list_images(source, has_labels=False)[0]
-        if source.is_dir() or _is_table(source)
+        if kind_of(source) in ("folder", "table")
         else pd.DataFrame({"path": [str(source)]})
         for source in sources
     ]
@@ -87,24 +125,14 @@ def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
     return paths, [box for table in tables for box in boxes(table)]
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
+def _without(table: pd.DataFrame, skip: Skip | None) -> pd.DataFrame:
+    return table[[not skip(Path(path)) for path in table["path"]]] if skip else table
 
 
-def _list_folder(folder: Path, is_archive: bool) -> pd.DataFrame:
-    """Label the images by the tables that lie with them, or with none by their folders."""
-    files = list(find_files(folder))
-    images = list(filter(is_image, files))
-    if not images:
-        raise PdmlError(
-            f"There are no images in {folder}. Put a folder of photographs there for each class "
-            f"(such as {folder / 'robin' / '1.jpg'}), or set dataset.path to where they are."
-        )
-    listing = _list_by_tables(files, images, is_archive)
-    return list_folders(images) if listing is None else listing
-
-
-def _list_by_tables(files: list[Path], images: list[Path], is_archive: bool) -> pd.DataFrame | None:
+def _list_by_tables(
+    files: list[Path], images: list[Path], may_leave_out: bool
+) -> pd.DataFrame | None:
+    """The listing that CSV files among the images give, or None if their folders label them."""
     root = common_folder(images)
     tables = [
         path
@@ -117,7 +145,7 @@ def _list_by_tables(files: list[Path], images: list[Path], is_archive: bool) -> 
         return None
     listing = _with_folders_split(_joined(tables, root), root)
     unlisted = len({*map(os.path.normpath, images)} - {*map(os.path.normpath, listing["path"])})
-    if unlisted and not is_archive:
+    if unlisted and not may_leave_out:
         pairs = zip(listing["path"], listing["label"], strict=True)
         if all(Path(path).parent.as_posix().endswith(f"/{label}") for path, label in pairs):
             return None
@@ -159,6 +187,6 @@ def _with_folders_split(listing: pd.DataFrame, root: Path) -> pd.DataFrame:
     """A table with no split of its own keeps that of the folders in which its images lie."""
     tops = listing["path"].map(lambda path: os.path.relpath(path, root).partition("/")[0])
     split = tops.map({top: role_of(top) for top in tops.unique()})
-    if "split" in listing or not split.isin(SPLITS).all() or split.nunique() < 2:
+    if "split" in listing or not split.isin(SPLITS).all() or not are_splits(set(tops)):
         return listing
     return listing.assign(split=with_test_set(split))

@@ -13,12 +13,12 @@ from pdml.images.manifest import SPLIT_NAMES, with_test_set
 
 Parts = tuple[str, ...]
 
-# Query and gallery folders are not a layout of ours, but they must not pass for classes.
+# Query and gallery folders are not a layout of ours, but they must not be taken for classes.
 _ROLES = SPLIT_NAMES | {"query": "query", "gallery": "gallery"}
 _CATCH_ALLS = {"other", "others", "misc", "unknown", "unsorted"}
 _CAMERA_FOLDER = re.compile(r"DCIM|[1-9]\d\d[A-Z_][0-9A-Z_]{4}")
 _KINDS = "set|data|dataset|split|images|imgs|photos"
-_ROLE_NAME = re.compile(rf"(?:.+[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|20\d\d))?")
+_ROLE_NAME = re.compile(rf"(?:(.+)[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|20\d\d))?")
 
 
 def list_folders(paths: list[Path]) -> pd.DataFrame:
@@ -27,19 +27,18 @@ def list_folders(paths: list[Path]) -> pd.DataFrame:
     labels = folder_labels(paths, root)
     _refuse_loose_images(paths, labels)
     listing = pd.DataFrame({"path": [path.as_posix() for path in paths], "label": labels})
-    tops = [tidy(path.parts[len(root.parts)]) for path in paths]
-    if _are_splits(set(tops)):
-        splits = {name: _split_of(root / name) for name in sorted(set(tops))}
-        listing["split"] = with_test_set(pd.Series([splits[name] for name in tops]))
+    folders = _folders(paths, root)
+    if _has_splits(set(folders)):
+        splits = {name: _split_of(root / name) for name in sorted({each[0] for each in folders})}
+        listing["split"] = with_test_set(pd.Series([splits[each[0]] for each in folders]))
     return listing
 
 
 def folder_labels(paths: list[Path], root: Path) -> list[str]:
     """Each image's folder, as a path from `root` without any split's folder. It may be ""."""
-    folders = [tuple(map(tidy, path.parts[len(root.parts) : -1])) for path in paths]
-    tops = {parts[0] for parts in folders if parts}
-    if _are_splits(tops):
-        for name in sorted(name for name in tops if not role_of(name)):
+    folders = _folders(paths, root)
+    if _has_splits(set(folders)):
+        for name in sorted({parts[0] for parts in folders if parts and not role_of(parts[0])}):
             _split_of(root / name)
         folders = _below_splits(folders)
     _refuse_deeper_splits(root, set(folders))
@@ -50,21 +49,28 @@ def folder_labels(paths: list[Path], root: Path) -> list[str]:
 def label_root(
     paths: list[Path], source: Path, known: Container[str], has_labels: bool | None
 ) -> Path:
-    """The folder from which the labels of a gallery's images start.
+    """The folder from which the labels of the images in a folder or file `source` start.
 
-    As in training, a folder that wraps all the others is no label. But it is one if that gives
-    labels that are `known` to the gallery, and a lone folder is one in a gallery with labels.
+    As in training, a folder that wraps all class folders is not part of a label, unless that gives
+    labels that are `known` to the gallery. A stray image beside the wrapper changes nothing. A lone
+    folder is a label if the gallery has labels, and a single file's folder if it is a known one.
     """
-    common, folders = common_folder(paths), {path.parent for path in paths}
-    roots = [each for each in [common, *common.parents] if each.is_relative_to(source)]
+    folders = {path.parent for path in paths}
+    leaves = sorted(folders - {parent for each in folders for parent in each.parents})
+    common = leaves[0] if len(folders) == 1 else common_folder(leaves)
+    roots = [common, *(each for each in common.parents if each.is_relative_to(source))]
 
     def recognised(root: Path) -> int:
-        names = ("/".join(map(tidy, each.relative_to(root).parts)) for each in folders - {root})
-        return sum(name in known for name in names)
+        return sum(label_of(each, root) in known for each in leaves if each != root)
 
     best = max(roots, key=recognised) if len(roots) > 1 else common
-    is_class = known and common != source and not _CAMERA_FOLDER.fullmatch(common.name)
+    is_class = known if source.is_dir() else tidy(common.name) in known
+    is_class = is_class and not _CAMERA_FOLDER.fullmatch(common.name)
     return common.parent if folders == {best} and (has_labels or is_class) else best
+
+
+def label_of(folder: Path, root: Path) -> str:
+    return "/".join(map(tidy, folder.relative_to(root).parts))
 
 
 def common_folder(paths: list[Path]) -> Path:
@@ -73,20 +79,42 @@ def common_folder(paths: list[Path]) -> Path:
 
 
 def role_of(name: str) -> str | None:
-    """The split that a folder's or file's name speaks of, or `query` or `gallery`."""
+    """The split that a folder's or file's name stands for, or `query` or `gallery`."""
     match = _ROLE_NAME.fullmatch(name.strip().lower())
-    return _ROLES[match[1]] if match else None
+    return _ROLES[match[2]] if match else None
 
 
 def tidy(name: str) -> str:
-    """A label without the spaces around it, and with one form of each accent."""
-    return unicodedata.normalize("NFC", name).strip() or name
+    """A label with plain spaces, none around it, and one form of each accent."""
+    spaced = re.sub(r"\s", " ", re.sub("[\u200b\ufeff]", "", name))
+    return unicodedata.normalize("NFC", spaced).strip() or name
 
 
-def _are_splits(siblings: set[str]) -> bool:
-    """It takes two, so that one class may be called `train` or `gallery`."""
-    roles = set(map(role_of, siblings)) - {None}
-    return len(roles) > 1 and roles != {"train", "gallery"}
+def are_splits(siblings: set[str], are_nested: bool = True) -> bool:
+    """Whether folders' names are splits. It takes two, so that a class may be called `train`.
+
+    The two must begin alike, as `seg_train` and `seg_test` do, while `toy_train` and
+    `pregnancy_test` do not. If they hold further folders, a plain `train` goes with any other.
+    """
+    matches = list(filter(None, (_ROLE_NAME.fullmatch(name.lower()) for name in siblings)))
+    for start in {match[1] for match in matches}:
+        alike = [each for each in matches if each[1] == start or (are_nested and not each[1])]
+        roles = {_ROLES[each[2]] for each in alike}
+        if len(roles) > 1 and roles != {"train", "gallery"}:
+            return True
+    return False
+
+
+def _folders(paths: list[Path], root: Path) -> list[Parts]:
+    parts = {
+        each: tuple(map(tidy, each.parts[len(root.parts) :])) for each in {p.parent for p in paths}
+    }
+    return [parts[path.parent] for path in paths]
+
+
+def _has_splits(folders: set[Parts]) -> bool:
+    are_nested = any(len(parts) > 1 and role_of(parts[0]) for parts in folders)
+    return are_splits({parts[0] for parts in folders if parts}, are_nested)
 
 
 def _below_splits(folders: list[Parts]) -> list[Parts]:
@@ -117,12 +145,12 @@ def _refuse_loose_images(paths: list[Path], labels: list[str]) -> None:
 
 def _refuse_deeper_splits(root: Path, labels: set[Parts]) -> None:
     """`robin/train` and `robin/test` would otherwise become two classes."""
-    children: dict[Parts, set[str]] = defaultdict(set)
+    children: dict[Parts, set[Parts]] = defaultdict(set)
     for label in sorted(labels):
         for depth in range(1, len(label)):
-            children[label[:depth]].add(label[depth])
+            children[label[:depth]].add(label[depth:])
     for parent, names in children.items():
-        if _are_splits(names):
+        if _has_splits(names):
             raise PdmlError(
                 f"{'/'.join(parent)} in {root} holds split folders, which would be taken for "
                 "classes. Put train/ and test/ at the top, each with a folder for each class."
@@ -132,7 +160,7 @@ def _refuse_deeper_splits(root: Path, labels: set[Parts]) -> None:
 def _refuse_repeated_classes(root: Path, labels: set[Parts]) -> None:
     """`monday/robin` and `tuesday/robin` would be two classes, one trained on and one "unseen".
 
-    One name that recurs among others is let pass, as are those for what fits no class.
+    A single name may recur among others, and so may catch-all names such as `other`.
     """
     by_parent = defaultdict(set)
     for label in sorted(labels):

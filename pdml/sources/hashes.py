@@ -1,7 +1,7 @@
 """Files' content hashes, remembered so that an untouched file is not read again."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,31 +13,47 @@ _FINE_TICK, _COARSE_TICK = 0.02, 2  # seconds, of file systems with and without 
 
 
 def file_digests(paths: Sequence[str | Path], cache: Path) -> list[str]:
-    """Each file's SHA-256, or "" if it cannot be read."""
+    """Each file's SHA-256, or "" if it cannot be read. They are remembered in `cache`."""
     memory = cache / "hashes.json"
     known = read_json(memory) if memory.exists() else {}
     names = [str(Path(path).absolute()) for path in paths]
-    stamps = {name: stamp_of(name) for name in names}
-    digests = read_digests([name for name in stamps if known.get(name, [None])[0] != stamps[name]])
-    if new := {
-        name: [stamps[name], each] for name, each in digests.items() if each and stamps[name]
-    }:
-        write_json(memory, known | new)
-    return [digests[name] if name in digests else known[name][1] for name in names]
+    hashes = stamped_hashes(names, [known.get(name, ("", "")) for name in names])
+    latest = {name: list(pair) for name, pair in zip(names, hashes, strict=True) if all(pair)}
+    if known | latest != known:
+        write_json(memory, known | latest)
+    return [sha256 for _, sha256 in hashes]
 
 
-def read_digests(names: Sequence[str]) -> dict[str, str]:
-    """`file_digests` by name, with no memory."""
+def stamped_hashes(
+    names: Sequence[str],
+    known: Sequence[tuple[str, str]],
+    derive: Callable[[int, str], str] = lambda _, sha256: sha256,
+) -> list[tuple[str, str]]:
+    """Each file's stamp and hash. A file is read only if its `known` stamp is out of date.
+
+    Args:
+        derive: makes the hash from the row's number and the file's SHA-256. The hash of a file
+            that cannot be read is "".
+    """
+    stamps = list(map(stamp_of, names))
+    hashes = [
+        old if now and now == then else "" for now, (then, old) in zip(stamps, known, strict=True)
+    ]
+    stale = [row for row, each in enumerate(hashes) if not each]
+    files = list({names[row]: None for row in stale})
     with ThreadPoolExecutor(READERS) as pool:
-        hashes = progress(pool.map(_digest, names), "Hashing", len(names))
-        return dict(zip(names, hashes, strict=True))
+        digests = progress(pool.map(_digest, files), "Hashing", len(files))
+        read = dict(zip(files, digests, strict=True))
+    for row in stale:
+        hashes[row] = read[names[row]] and derive(row, read[names[row]])
+    return list(zip(stamps, hashes, strict=True))
 
 
 def stamp_of(name: str) -> str:
-    """What changes whenever the file does, or "" if it is missing or has only just been written.
+    """A file's size, inode and times, or "" if it is missing or has only just been written.
 
-    A file that changes again within its clock's tick keeps its times. Unlike the time of
-    modification, that of the last change cannot be set back by a copy.
+    A file that changes twice within one tick of the file system's clock keeps its times. The stamp
+    includes the ctime because, unlike the mtime, a copy cannot set it back.
     """
     try:
         status = Path(name).stat()
@@ -47,10 +63,6 @@ def stamp_of(name: str) -> str:
     if abs(time.time() - status.st_ctime) < tick:
         return ""
     return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def size_in(stamp: str) -> int:
-    return int(stamp.split()[0])
 
 
 def _digest(name: str) -> str:

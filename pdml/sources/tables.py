@@ -1,5 +1,6 @@
 """A listing from a CSV file: `path,label[,split]`, or open-metric-learning's format."""
 
+import codecs
 import csv
 import io
 import logging
@@ -13,7 +14,10 @@ import numpy as np
 import pandas as pd
 
 from pdml.core.errors import PdmlError
+from pdml.core.spreadsheet import unescaped
 from pdml.images.manifest import BOX_COLUMNS, SPLIT_NAMES, with_test_set
+from pdml.sources.folders import tidy
+from pdml.sources.walk import NoImages
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +25,10 @@ COLUMNS = ["path", "label", "split", "is_query", "is_gallery", "sequence", *BOX_
 OTHER_NAMES = {"image": "path", "filename": "path", "imagepath": "path", "filepath": "path"}
 OTHER_NAMES |= {"class": "label"}
 """Headings, without spacing, that stand for a column which the header does not have."""
+_ANSWER_COLUMNS = re.compile(
+    r"query|note|likeliest_label|probability|unknown|confidence|error|(path|label|distance)_\d+"
+)
+"""What `pdml search --csv` writes besides our columns."""
 DELIMITERS = ",;\t|"
 TRUE, FALSE = ["true", "yes", "1", "1.0"], ["false", "no", "0", "0.0"]
 NOTHING = ["NA", "NaN", "nan", "None", "null", "NULL", "<NA>"]
@@ -38,22 +46,32 @@ def list_csv(path: Path, labelled: bool = True, is_whole: bool = True) -> pd.Dat
         table = _read_cells(path)
         table["path"] = _paths(table["path"], path.parent)
         table = _with_boxes(table)
-        if "label" in table:
-            table["label"] = table["label"].str.normalize("NFC")
+        for name in table.columns.intersection(["label", "sequence"]):
+            table[name] = table[name].map(tidy)
         if labelled:
             table = _with_flags(_with_split(_with_labels(table), is_whole))
         else:
-            table = table.drop(columns=["split", "is_query", "is_gallery"], errors="ignore")
+            table = _with_flags(table.assign(split="")).drop(columns="split")
     except PdmlError as error:
-        raise PdmlError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     return table.reset_index(drop=True)
 
 
 def lists_labelled_images(path: Path) -> bool:
-    """Whether a table that lies among images has labels, and paths that lead to some of them."""
-    text = path.read_text("utf-8-sig", errors="replace")
+    """Whether a table that lies among images has labels, and paths that lead to some of them.
+
+    Answers that `pdml search` saved there do not count.
+    """
+    try:
+        text = _decoded(path, errors="replace")
+    except OSError as error:
+        raise PdmlError(
+            f"{path} may hold labels, but cannot be opened ({error.strerror})."
+        ) from None
     try:
         delimiter, header, _ = _find_header(text)
+        if "likeliest_label" in header:
+            return False
         columns = _columns(header)
         place, rows = columns.index("path"), _rows(text, delimiter, strict=False)
         cells = (cell for _, row in rows for cell in row[place : place + 1])
@@ -83,19 +101,27 @@ def _read_cells(path: Path) -> pd.DataFrame:
     for name in table:
         _require(~table[name].str.contains("\n"), table[name], "Keep each row on one line.")
     headings = zip(header, _columns(header), strict=True)
-    if unused := [heading for heading, name in headings if heading and not name]:
+    unused = [heading for heading, name in headings if heading and not name]
+    if unused and not all(map(_ANSWER_COLUMNS.fullmatch, unused)):
         log.warning("%s: these columns are not used: %s.", path, ", ".join(unused))
     optional = table.columns.difference(["path", "label"])
-    return table.assign(**table[optional].replace(NOTHING, ""))
+    return unescaped(table.assign(**table[optional].replace(NOTHING, "")))
 
 
 def _read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return _decoded(path)
     except UnicodeDecodeError:
         raise PdmlError('it is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except OSError as error:
         raise PdmlError(f"it cannot be opened ({error.strerror}).") from None
+
+
+def _decoded(path: Path, errors: str = "strict") -> str:
+    """UTF-8, or the UTF-16 that a spreadsheet saves as "Unicode text"."""
+    with path.open("rb") as file:
+        is_utf_16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.read_text("utf-16" if is_utf_16 else "utf-8-sig", errors)
 
 
 def _split_at_header(text: str) -> tuple[list[str], dict[int, list[str]]]:
@@ -137,6 +163,8 @@ def _columns(header: list[str]) -> list[str | None]:
     letters = [re.sub(r"[\s_-]", "", heading.lower()) for heading in header]
     names = {name.replace("_", ""): name for name in COLUMNS}
     names |= {other: name for other, name in OTHER_NAMES.items() if name not in letters}
+    if "likeliestlabel" in letters and "path" not in letters:  # the answers of an earlier release
+        names["query"] = "path"
     return list(map(names.get, letters))
 
 
@@ -159,7 +187,7 @@ def _paths(cells: pd.Series, folder: Path) -> list[str]:
     _require(cells != "", cells, "Give the image's path, or remove the row.")
     paths = [_image(folder, cell) for cell in cells]
     if not any(path.is_file() for path in paths):
-        raise PdmlError(
+        raise NoImages(
             f"none of its images exist, for instance {paths[0]}. "
             "Relative paths start from the folder that holds the CSV."
         )

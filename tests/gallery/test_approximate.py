@@ -1,5 +1,7 @@
 import logging
-import subprocess
+import os
+import resource
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,9 +13,17 @@ from torch.nn.functional import normalize
 import pdml
 from pdml.gallery import approximate
 from pdml.gallery.approximate import Shortlists
+from pdml.gallery.faiss_worker import Lists, Worker
+from pdml.gallery.loading import Follower
 from pdml.network.embeddings import Embeddings
 from pdml.retrieval.search import search
-from tests.support import ROOT, random_embeddings, random_graph
+from tests.support import random_embeddings, random_graph
+
+
+def held_in(folder):
+    worker = Worker()
+    worker.call(Lists.read, folder / "approximate.faiss")
+    return worker.call(Lists.keep_only, np.arange(0))[1]
 
 
 @pytest.mark.parametrize("levels", [1, 3])
@@ -39,12 +49,14 @@ def test_it_follows_additions_and_removals(birds, model, run, tmp_path, caplog):
     assert "found 100.0% of the exact top ten" in caplog.text
     written = (folder / "approximate.faiss").read_bytes()
     run("index", Path(paths[-1]).parent, "--out", folder)
-    run("remove", *paths[:40], "--gallery", folder)
     assert (folder / "approximate.faiss").read_bytes() == written
+    run("remove", *paths[:40], "--gallery", folder)
+    assert (folder / "approximate.faiss").stat().st_size < len(written) - 40 * 16
+    assert held_in(folder) == 60
 
     gallery, exact = (pdml.load_gallery(folder, "cpu", each) for each in (False, True))
     assert exact.shortlists is None
-    held = gallery.shortlists.worker.call("search", model.search_vectors(exact[0]).numpy(), 200)
+    held = gallery.shortlists.worker.call(Lists.search, model.search_vectors(exact[0]).numpy(), 200)
     assert sorted(held[held >= 0]) == sorted(gallery.table["vector"])
     for ours, theirs in zip(*(each.query(paths[::7]) for each in (gallery, exact)), strict=True):
         assert [match.path for match in ours.matches] == [match.path for match in theirs.matches]
@@ -53,10 +65,29 @@ def test_it_follows_additions_and_removals(birds, model, run, tmp_path, caplog):
     assert pdml.load_gallery(folder).shortlists is None and not list(folder.glob("*.faiss"))
 
 
-def test_faiss_and_torch_never_share_a_process():
-    worker = ROOT / "pdml/gallery/faiss_worker.py"
-    command = [sys.executable, "-P", "-X", "importtime", worker]
-    imported = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
-    assert "faiss" in imported and "torch" not in imported
-    users = [path for path in ROOT.glob("pdml/**/*.py") if "import faiss" in path.read_text()]
-    assert users == [worker]
+def test_a_follower_shares_its_worker_and_replaces_a_dead_one(photos, folder, model, birds):
+    pdml.index(photos, folder, model, approximate=True)
+    follower, query = Follower(folder, "cpu"), model.embed(birds["path"].iloc[-1])
+    first = follower.current()
+    new = shutil.copy(birds["path"].iloc[-1], photos / "a/new.jpg")
+    pdml.index(photos, folder, model)
+    second = follower.current()
+    assert second.shortlists.worker is first.shortlists.worker
+    assert second.query(query)[0].matches[0].path == str(new)
+    assert first.query(query)[0].matches[0].path in first.paths
+    pool = second.shortlists.worker.pool
+    modules = pool.submit(lambda: list(__import__("sys").modules)).result()
+    assert "faiss" in modules and "torch" not in modules and "faiss" not in sys.modules
+    os.kill(pool.submit(os.getpid).result(), 9)
+    assert second.query(query)[0].matches[0].path == str(new)
+
+
+def test_a_full_disk_keeps_the_stored_index(photos, folder, model):
+    pdml.index(photos, folder, model, approximate=True)
+    file, worker = folder / "approximate.faiss", Worker()
+    before = file.read_bytes()
+    worker.call(Lists.read, file)
+    worker.pool.submit(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100)).result()
+    with pytest.raises(pdml.PdmlError, match="could not write"):
+        worker.call(Lists.write, file)
+    assert file.read_bytes() == before

@@ -17,9 +17,10 @@ from pdml import PdmlError
 from pdml.gallery import index as indexing
 from pdml.gallery.database import reading, writing
 from pdml.gallery.index import index
-from pdml.gallery.listing import Listing
-from pdml.gallery.remove import remove
-from pdml.gallery.store import Item, Store
+from pdml.gallery.items import Item
+from pdml.gallery.removals import remove
+from pdml.gallery.rescan import Rescan
+from pdml.gallery.vectors import Vectors
 from tests.support import ROOT, labels_in
 
 KILLED = """
@@ -43,8 +44,10 @@ def vector_count(folder):
 
 def test_writers_at_once_all_land(birds, model, tmp_path, monkeypatch):
     sources = sorted({Path(path).parent for path in birds["path"]})[:4]
-    together, embed = threading.Barrier(4, timeout=60), indexing._embed
-    monkeypatch.setattr(indexing, "_embed", lambda *given: together.wait() * [] or embed(*given))
+    together, embed = threading.Barrier(4, timeout=60), indexing.embed_into
+    monkeypatch.setattr(
+        indexing, "embed_into", lambda *given: together.wait() * [] or embed(*given)
+    )
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda source: index(source, tmp_path / "gallery", model), sources))
     expected = {str(path) for source in sources for path in source.iterdir()}
@@ -52,21 +55,26 @@ def test_writers_at_once_all_land(birds, model, tmp_path, monkeypatch):
 
 
 def test_a_vector_that_another_writer_drops_is_embedded_again(photos, folder, model, monkeypatch):
-    before, embed, calls = labels_in(folder), indexing._embed, []
+    before, embed, calls = labels_in(folder), indexing.embed_into, []
 
-    def meanwhile(items, *others):
-        calls.append(len(items) or -remove([photos / "a"], folder))
-        return embed(items, *others)
+    def meanwhile(out, items, *others):
+        if not calls:
+            calls.append(0)
+            (photos / "a").rename(photos / ".a")
+            index(photos, folder, model)
+            (photos / ".a").rename(photos / "a")
+        calls.append(len(items))
+        return embed(out, items, *others)
 
-    monkeypatch.setattr(indexing, "_embed", meanwhile)
+    monkeypatch.setattr(indexing, "embed_into", meanwhile)
     index(photos, folder, model)
-    assert (calls, labels_in(folder)) == ([-6, 6], before)
+    assert (calls, labels_in(folder)) == ([0, 0, 0, 6], before)
 
 
 def test_a_kill_loses_nothing_and_leaves_no_litter(photos, folder, model):
     before = pdml.load_gallery(folder, "cpu")
     assert subprocess.run([sys.executable, "-c", KILLED, folder], cwd=ROOT).returncode == -9
-    assert (folder / "gallery.sqlite-journal").exists()
+    assert (folder / "gallery.sqlite-wal").exists()
     assert (
         pdml.load_gallery(folder, "cpu").embeddings.floats() == before.embeddings.floats()
     ).all()
@@ -76,14 +84,14 @@ def test_a_kill_loses_nothing_and_leaves_no_litter(photos, folder, model):
 
 def test_an_interrupted_run_shows_nothing_and_keeps_its_work(photos, folder, model, birds):
     shutil.copytree(Path(birds["path"].iloc[-1]).parent, photos / "c")
-    before, apply = labels_in(folder), Listing.apply
+    before, apply = labels_in(folder), Rescan.apply
 
     def interrupted(*given):
         apply(*given)
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Listing, "apply", interrupted)
+        patch.setattr(Rescan, "apply", interrupted)
         index(photos, folder, model)
     assert labels_in(folder) == before
     with model.network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
@@ -127,7 +135,7 @@ def test_damage_and_unknown_versions_are_refused(folder, sql, message):
 
 def test_a_first_run_that_was_interrupted_can_be_run_again(photos, model, run, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Store, "add_vectors", lambda *_: 1 / 0)
+        patch.setattr(Vectors, "add", lambda *_: 1 / 0)
         index(photos, tmp_path / "gallery", model)
     run("index", photos, "--out", tmp_path / "gallery")
     assert len(labels_in(tmp_path / "gallery")) == 12
@@ -149,7 +157,7 @@ def test_removing_an_image_takes_no_more_steps_in_a_larger_gallery(photos, folde
     monkeypatch.setattr(sqlite3, "connect", counting)
     few, names = steps_to_remove("a/000.jpg"), [f"/other/{number}" for number in range(1000)]
     with writing(folder) as store:
-        store.add_vectors(names, np.zeros((1000, 1)))
-        for item in Item.listed(names, [None] * 1000, names, names):
-            store.put(item, "/other")
+        store.vectors.add(names, np.zeros((1000, 1)))
+        for name in names:
+            store.put(Item(name, label=name, content=name), "/other")
     assert steps_to_remove("a/001.jpg") < 1.2 * few

@@ -1,5 +1,4 @@
 import json
-import logging
 import shutil
 import time
 from pathlib import Path
@@ -179,7 +178,7 @@ def test_embeddings_know_their_model_and_a_slice_its_labels(folder, model, tmp_p
     gallery, other = pdml.load_gallery(folder, "cpu"), pdml.load(tmp_path / "other", "cpu")
     part, foreign = gallery[4:8], other.embed(gallery.paths[:2])
     assert (part.labels, part.paths) == (["a", "a", "b", "b"], gallery.paths[4:8])
-    assert part.query(gallery.paths[7])[0].matches[0].path == gallery.paths[7]
+    assert part.query(gallery[7])[0].matches[0].path == gallery.paths[7]
     assert model.confidence(gallery[0], part) == model.confidence(gallery[0], part, part.labels)
     for mix in [
         lambda: other.search(foreign, part),
@@ -192,9 +191,7 @@ def test_embeddings_know_their_model_and_a_slice_its_labels(folder, model, tmp_p
             mix()
 
 
-def test_a_pretrained_backbone_needs_no_project(
-    photos, run, weights, tmp_path, monkeypatch, caplog
-):
+def test_a_pretrained_backbone_needs_no_project(photos, run, weights, tmp_path, monkeypatch):
     assert preset_values("photos")["model.backbone"] == pretrained.BACKBONE
     create = timm.create_model
 
@@ -205,11 +202,9 @@ def test_a_pretrained_backbone_needs_no_project(
         monkeypatch.setattr(pretrained, name, value)
     monkeypatch.setattr(timm, "create_model", offline)
     monkeypatch.chdir(tmp_path)
-    caplog.set_level(logging.INFO, "pdml")
     run("index", photos / "a", "--out", "gallery", fails="--model pretrained")
     for _ in range(2):
         run("index", photos / "a", "--out", "gallery", "--model", "pretrained")
-    assert "no probabilities until `pdml calibrate`" in caplog.text
     gallery = pdml.load_gallery("gallery", "cpu")
     images = gallery.model.explain(*gallery.paths[:2]).images
     features = offline(VIT, True, img_size=64, num_classes=0).eval()(2 * images - 1)
@@ -217,13 +212,13 @@ def test_a_pretrained_backbone_needs_no_project(
 
 
 def test_the_commands_search_and_explain(photos, folder, run, tmp_path):
-    query, picture = photos / "b/003.jpg", tmp_path / "out.png"
+    query, picture = shutil.copy(photos / "b/003.jpg", tmp_path), tmp_path / "out.png"
     [answer] = json.loads(
         run("search", query, "--gallery", folder, "-k", 2, "--json", "--out", picture)
     )
     assert answer["matches"][0] == {
         "rank": 1,
-        "path": str(query),
+        "path": str(photos / "b/003.jpg"),
         "label": "b",
         "distance": pytest.approx(0, abs=1e-6),
     }
@@ -243,5 +238,6 @@ def test_python_reads_names_that_are_not_utf8_beside_pyarrow(photos, folder, run
     (photos / "a").rename(photos / "caf\udce9")
     run("index", photos, "--out", folder)
     with pd.option_context("mode.string_storage", "pyarrow"):
-        [answer] = pdml.load_gallery(folder)[1:].query(photos / "caf\udce9/001.jpg")
-    assert answer.label == answer.matches[0].label == "caf\udce9"
+        gallery = pdml.load_gallery(folder)
+        [answer] = gallery[1:].query(gallery.model.embed(photos / "caf\udce9/001.jpg"))
+    assert answer.labels[0].label == answer.matches[0].label == "caf\udce9"

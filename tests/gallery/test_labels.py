@@ -7,7 +7,7 @@ import pytest
 
 from pdml import PdmlError
 from pdml.gallery.index import index
-from pdml.gallery.remove import remove
+from pdml.gallery.removals import remove
 from tests.support import labels_in
 
 

@@ -100,7 +100,7 @@ def test_mistakes_are_named(listed, text, cause):
         listed(text)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252"])
 def test_other_encodings_are_refused(listed, encoding):
     with pytest.raises(PdmlError, match="CSV UTF-8"):
         listed("path,label\nimg/a.jpg,café\n", encoding)

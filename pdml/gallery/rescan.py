@@ -1,0 +1,187 @@
+"""Bringing a store in line with listings: folders say what exists, and decisions stay."""
+
+import logging
+from collections import defaultdict
+from pathlib import Path
+
+from pdml.core.errors import PdmlError
+from pdml.gallery.items import Item
+from pdml.gallery.listing import Listing
+from pdml.gallery.paths import Disk
+from pdml.gallery.removals import FOLDERS, restore
+from pdml.gallery.store import REMOVE, Labels, Store
+from pdml.sources.custom import kind_of
+from pdml.sources.walk import is_hidden
+
+log = logging.getLogger(__name__)
+
+_FEW = 5  # images that a run may drop without --drop-missing, however small their source is
+
+
+class Rescan:
+    """One run's changes, inside a transaction.
+
+    Args:
+        usable: the listed items that have a vector, or need none because the user removed them.
+        newest: the highest row number when the listings were made. Later rows are another run's.
+    """
+
+    def __init__(
+        self, store: Store, disk: Disk, usable: list[Item], newest: int, drop_missing: bool
+    ) -> None:
+        self.store, self.disk, self.newest, self.drop_missing = store, disk, newest, drop_missing
+        self.usable = {item.key: item for item in usable}
+        self.offline: dict[int | None, Item] = {}
+        self.moved: set[int | None] = set()
+        self.unsettled: set[int | None] = set()
+
+    def apply(self, listings: list[Listing]) -> int:
+        """Returns how many images have left the gallery."""
+        store = self.store
+        held = [self._held(listing) for listing in listings]
+        self._follow_moves(listings)
+        for listing in listings:
+            self._put(listing)
+        dropped = sum(map(self._drop, listings, held))
+        store.remember_mounts(item for item in self.usable.values() if item.content)
+        if self.offline:
+            log.warning(
+                "%d images are offline, such as %s, and stay in the gallery. If they are gone for "
+                "good, pass --drop-missing.",
+                *(len(self.offline), next(iter(self.offline.values())).path),
+            )
+        return dropped
+
+    def _held(self, listing: Listing) -> list[Item]:
+        """The gallery's images that the listing is responsible for."""
+        if listing.source is None or listing.path is None:
+            rows = list(filter(None, map(self.store.find, listing.items)))
+        else:
+            rows = self.store.under(listing.path)
+            rows += self.store.listed_by(listing.source) if listing.path == listing.source else []
+        return [row for row in dict.fromkeys(rows) if row.vector and (row.id or 0) <= self.newest]
+
+    def _follow_moves(self, listings: list[Listing]) -> None:
+        """Decisions go with a photograph to its new name, and not to another under its old one."""
+        store = self.store
+        arrivals: dict[str, dict] = defaultdict(dict)
+        strangers: set[int | None] = set()  # rows whose name now belongs to another photograph
+        for listing in listings:
+            for item in listing.items:
+                old = store.find(item)
+                if (
+                    item.key in self.usable
+                    and item.content
+                    and (not old or old.content != item.content)
+                ):
+                    arrivals[item.content][item.key] = item, listing.source
+                    strangers |= {old.id} if old and not store.labels_by_source(old) else set()
+        moves = []
+        for content, new in arrivals.items():
+            left = list(filter(self._has_left, store.items("content = ?", content)))
+            for old, (item, source) in zip(left, new.values(), strict=False):
+                if not self._would_lose_label(old, item, source):
+                    numbers = store.run("SELECT id FROM decisions WHERE item = ?", old.id)
+                    moves.append((old, item, [number for (number,) in numbers]))
+        targets = [store.save(item).id for _, item, _ in moves]
+        carried = {number for _, _, numbers in moves for number in numbers}
+        for row in strangers.union(targets):
+            sql = "SELECT id FROM decisions WHERE item = ? AND kind != ?"
+            for (number,) in store.run(sql, row, REMOVE):
+                if number not in carried:
+                    store.undo(number)
+        for (old, _, numbers), target in zip(moves, targets, strict=True):
+            self.moved.add(old.id)
+            for number in numbers:
+                store.run("UPDATE decisions SET item = ? WHERE id = ?", target, number)
+        for old, _, _ in moves:
+            if old.key not in self.usable:
+                store.drop(old)
+        self.unsettled = strangers.union(targets, self.moved)
+
+    def _has_left(self, old: Item) -> bool:
+        if (now := self.usable.get(old.key)) and now.content:
+            return now.content != old.content
+        return not self.disk.has(old.path) and not self.disk.is_unplugged(old.path)
+
+    def _would_lose_label(self, old: Item, new: Item, source: str | None) -> bool:
+        """A copy does not replace an image whose label it lacks, if that image may come back."""
+        return any(
+            other != source
+            and label not in ("", new.label)
+            and not (new.label and Path(other).exists())
+            for other, label in self.store.labels_by_source(old).items()
+        )
+
+    def _put(self, listing: Listing) -> None:
+        store = self.store
+        if listing.remembered:
+            store.set_source(listing.remembered)
+        if listing.named in (removed := store.fact(FOLDERS) or []):
+            store.set_fact(FOLDERS, [each for each in removed if each != listing.named])
+        since = {label: self._since(listing, label) for label in {i.label for i in listing.items}}
+        for item in listing.items:
+            if item.key not in self.usable or not item.content:
+                continue
+            if listing.source is None:
+                store.settle(store.save(item).id)
+                continue
+            row = store.find(item)
+            if row and row.label is None and listing.named:
+                restore(store, row, listing.named)
+            store.put(item, listing.source, since[item.label], listing.overrules)
+            if row and row.id in self.unsettled:
+                store.settle(row.id)
+
+    def _since(self, listing: Listing, label: str) -> int:
+        """From which decision on renames apply to a label that the source now gives.
+
+        A folder's new image follows the folder's others. Otherwise a name that is in use means that
+        class, and one that was renamed means the class that it became.
+        """
+        sql = "SELECT since FROM listings WHERE source = ? AND label = ?"
+        is_folder = not listing.remembered or listing.remembered.root is not None
+        if is_folder and (since := self.store.value(sql, listing.source, label)) is not None:
+            return since
+        return self.store.last_decision() if label in Labels(self.store) else 0
+
+    def _drop(self, listing: Listing, held: list[Item]) -> int:
+        """Drop what the listing's source no longer has, unless that is much of it."""
+        store, listed = self.store, {item.key for item in listing.items}
+        is_table = listing.source and kind_of(Path(listing.source)) == "table"
+        lost = []
+        for row in held:
+            if row.id in self.moved or (row.key in self.usable and row.id not in self.unsettled):
+                continue
+            if (
+                row.key in self.usable
+                or self.disk.has(row.path)
+                or (is_table and row.key not in listed)
+            ):
+                if row.key not in listed and listing.source:
+                    store.unlist(row, listing.source)
+            elif self.disk.is_offline(row.path) and not self.drop_missing:
+                self.offline[row.id] = row
+            else:
+                store.drop(row)
+            if row.label is not None and not store.items("id = ? AND label IS NOT NULL", row.id):
+                lost.append(row)
+        unasked = [row for row in lost if not _is_left_out(row, listing)]
+        if len(unasked) > _FEW and not self.drop_missing:
+            rest = store.value("SELECT count(*) FROM listings WHERE source = ?", listing.source)
+            total = len(held) if listing.path == listing.source else rest + len(lost)
+            if len(unasked) > total / 2:
+                raise PdmlError(
+                    f"{len(unasked):,} of the {total:,} images from {listing.source or 'review'} "
+                    f"would leave the gallery, such as {unasked[0].path}. If a drive is offline, "
+                    "connect it. If they are meant to go, pass --drop-missing."
+                )
+        return len(lost)
+
+
+def _is_left_out(row: Item, listing: Listing) -> bool:
+    """Whether the user's --exclude, or a recycle bin's name, is why an image is not listed."""
+    parts = Path(row.path.removeprefix(f"{listing.path}/")).parts
+    return bool(listing.skip and listing.skip(Path(row.path))) or (
+        parts[0] != "/" and any(map(is_hidden, parts))
+    )
