@@ -13,7 +13,13 @@ from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import reading, writing
 from pdml.gallery.embedding import adopt_model, embed_into, require_model, writing_for
 from pdml.gallery.faiss_worker import Lists
-from pdml.gallery.folder import APPROXIMATE_FILE, FORMAT_1_FILE, has_gallery, model_for, require_gallery
+from pdml.gallery.folder import (
+    APPROXIMATE_FILE,
+    FORMAT_1_FILE,
+    has_gallery,
+    model_for,
+    require_gallery,
+)
 from pdml.gallery.items import Item, content_numbers
 from pdml.gallery.listing import Listing, list_others, list_source, source_of
 from pdml.gallery.loading import Follower, stored_model
@@ -112,9 +118,9 @@ def reindex(
 
 
 def create(folder: Path, model: Model) -> None:
-    """Make an empty gallery, unless there is one."""
-    with writing_for(folder, model):
-        pass
+    """Make an empty gallery, unless there is one of this model."""
+    with writing_for(folder, model) as store:
+        require_model(store, model.identity)
 
 
 def _prepare(folder: Path, model: Model | str | Path | None, device: str) -> Model:
