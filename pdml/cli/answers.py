@@ -8,19 +8,13 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import pdml
-from pdml.cli.options import (
-    Device,
-    GalleryFolder,
-    Skip,
-    refuse_to_overwrite,
-    require_paths,
-)
+from pdml.cli.options import Device, GalleryFolder, Skip, refuse_to_overwrite, require_paths
 from pdml.core.errors import PdmlError
 from pdml.gallery.folder import require_gallery
 
 app = Typer()
 
-Queries = Annotated[Path, Argument(help="A folder with a subfolder for each label, or a CSV.")]
+_QUERIES = "A folder with a subfolder for each label, or a CSV."
 AbsentShare = Annotated[
     float | None, Option(help="The share of queries expected to have no match.")
 ]
@@ -33,7 +27,7 @@ def search(
     gallery: GalleryFolder,
     k: Annotated[int, Option("-k", min=1, help="How many matches.")] = 5,
     as_json: Json = False,
-    csv: Annotated[Path | None, Option(help="Write a row for each query to this file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a row for each image to this file.")] = None,
     out: Annotated[Path | None, Option(help="Draw the matches in this picture too.")] = None,
     absent_share: AbsentShare = None,
     model: Annotated[Path | None, Option(help="[default: the gallery's own]")] = None,
@@ -42,39 +36,33 @@ def search(
 ) -> None:
     """Give each image a label or "no match", with the probabilities and its nearest matches."""
     require_gallery(gallery)
-    if not (as_json or csv or any(map(Path.exists, images))):  # else each gets its row
+    if not (as_json or csv or any(map(Path.exists, images))):  # otherwise each gets an error row
         require_paths(*images)
-    from pdml.cli import display
-    from pdml.core.spreadsheet import write_spreadsheet
-    from pdml.gallery.loading import load_gallery
-    from pdml.model.model import load
-    from pdml.sources.custom import list_queries
+    from pdml.cli.display import show_answers
+    from pdml.gallery.labelled import list_queries
 
-    paths, boxes = list_queries(images)
-    stored = load_gallery(gallery, device, exact)
+    queries, stored = list_queries(images), pdml.load_gallery(gallery, device, exact)
     for output in (csv, out):
-        refuse_to_overwrite(output, [*images, *paths, *stored.sources])
+        refuse_to_overwrite(output, [*images, *queries["path"], *stored.sources])
     if model:
-        (other := load(model, device)).own(stored)
+        (other := pdml.load(model, device)).own(stored)
         stored = replace(stored, model=other)
-    answers = stored.query(paths, k, absent_share=absent_share, boxes=boxes, skip_unreadable=True)
-    if csv:
-        write_spreadsheet(display.answers_table(answers), csv)
-    if as_json:
-        print(json.dumps([answer.as_json() for answer in answers], indent=2))
-    elif csv:
-        print(f"The answers are in {csv}.")
-    elif len(answers) > 1 or not answers[0].error:
-        print(display.answers_text(answers))
-    if out:
-        display.draw_answers(answers, boxes, out)
+    answers = stored.query(
+        queries["path"],
+        k,
+        absent_share=absent_share,
+        boxes=queries["box"].tolist(),
+        sequences=queries["sequence"].tolist(),
+        skip_unreadable=True,
+    )
+    show_answers(answers, queries, stored.threshold, as_json, csv, out)
     if errors := [answer.error for answer in answers if answer.error]:
-        raise PdmlError(f"{len(errors)} of {len(answers)} queries could not be read. {errors[0]}")
+        raise PdmlError(f"{len(errors)} of {len(queries)} queries could not be read. {errors[0]}")
 
 
 @app.command()
 def evaluate(
-    queries: Queries,
+    queries: Annotated[Path, Argument(help=_QUERIES)],
     gallery: GalleryFolder,
     as_json: Json = False,
     absent_share: AbsentShare = None,
@@ -94,15 +82,28 @@ def evaluate(
 
 @app.command()
 def calibrate(
-    queries: Queries,
     gallery: GalleryFolder,
-    precision: Annotated[float, Option(help="The share of given labels to be right.")] = 0.95,
+    queries: Annotated[
+        Path | None,
+        Argument(help=f"{_QUERIES} By default the review's decisions, or the gallery's images."),
+    ] = None,
+    precision: Annotated[
+        float | None, Option(help="Promise that this share of the given labels is right.")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(help="Set the probability that a label needs by hand.")
+    ] = None,
     skip_unreadable: Skip = False,
     device: Device = "auto",
 ) -> None:
     """Fit a gallery's probabilities to labelled queries, and set when it answers "no match"."""
-    require_paths(queries)
+    require_paths(*filter(None, [queries]))
     require_gallery(gallery)
     pdml.calibrate(
-        queries, gallery, precision=precision, skip_unreadable=skip_unreadable, device=device
+        queries,
+        gallery,
+        precision=precision,
+        threshold=threshold,
+        skip_unreadable=skip_unreadable,
+        device=device,
     )

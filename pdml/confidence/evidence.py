@@ -1,7 +1,7 @@
 """What a gallery shows for each label that is near a query."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -110,6 +110,13 @@ class Evidence:
 
     def __getitem__(self, rows: Tensor | slice) -> "Evidence":
         return Evidence(*(values[rows] for values in vars(self).values()))
+
+    def without(self, is_removed: Tensor) -> "Evidence":
+        """As if the gallery lacked the classes that a mask (n, K) marks."""
+        distances = self.distances.masked_fill(is_removed, torch.inf)
+        order = is_removed.byte().argsort(stable=True)
+        fields = vars(replace(self, distances=distances)).values()
+        return Evidence(*(each.gather(1, order) if each.ndim == 2 else each for each in fields))
 
     @property
     def is_candidate(self) -> Tensor:

@@ -21,7 +21,10 @@ from pdml.retrieval.task import Task
 
 log = logging.getLogger(__name__)
 
-_LEAST_CLASSES, _LEAST_QUERIES = 3, 30
+MIN_QUERIES = 30
+"""The fewest queries that a fit takes."""
+_MIN_CLASSES = 3
+_MIN_ABSENT = 10  # queries, below which a user's set says too little about strangers
 _QUERIES = 25  # of each drawn gallery that have a match, and as many that do not
 _MOST_IMAGES, _MOST_CLASSES = 20, 200  # of a class in a drawn gallery, and of its classes
 PRIOR_STD = {"bias": 3.0, "strangeness": 0.2}  # how far a weight is expected to move; else 1.5
@@ -53,8 +56,25 @@ class Outcomes:
         is_right = torch.cat([part.is_right for part in parts])
         return cls(evidence, is_right, torch.cat([part.is_absent for part in parts]))
 
-    def __getitem__(self, rows: Tensor) -> "Outcomes":
+    def __getitem__(self, rows: Tensor | slice) -> "Outcomes":
         return Outcomes(self.evidence[rows], self.is_right[rows], self.is_absent[rows])
+
+    def __len__(self) -> int:
+        return len(self.is_absent)
+
+    @property
+    def present(self) -> int:
+        """How many queries are of a class that the gallery has."""
+        return int((~self.is_absent).sum())
+
+    @property
+    def has_strangers(self) -> bool:
+        return len(self) - self.present >= _MIN_ABSENT
+
+    def as_strangers(self) -> "Outcomes":
+        """The same queries, each against the gallery without its own class."""
+        nothing = torch.zeros_like(self.is_right)
+        return Outcomes(self.evidence.without(self.is_right), nothing, ~nothing[:, 0])
 
     def table(self, posterior: Posterior) -> pd.DataFrame:
         """For each query, its likeliest label's `probability` and whether that is `right`."""
@@ -78,21 +98,21 @@ def development_rows(manifest: pd.DataFrame) -> pd.DataFrame:
 
 def fit_on_validation(
     metric: Metric, items: Embeddings, task: Task, galleries: int, absent_share: float | None
-) -> Posterior | None:
-    """Fit on a task's queries. None, with the reason logged, if there are too few."""
+) -> Posterior:
+    """Fit on a task's queries. With too few of them, the usual weights are kept."""
     has_queries = torch.isin(task.labels, task.labels[task.queries])
     # A query's class is shown only by images that may ask too: training has learned the others.
     usable = torch.isin(task.gallery, task.queries) | ~has_queries[task.gallery]
     task = replace(task, gallery=task.gallery[usable])
     queries = task.with_matches().queries
     classes = len(task.labels[queries].unique())
-    if classes < _LEAST_CLASSES or len(queries) < _LEAST_QUERIES:
+    if classes < _MIN_CLASSES or len(queries) < MIN_QUERIES:
         log.warning(
-            "no confidence is fitted: it needs %d validation images in %d classes, and there are "
-            "%d in %d. Raise dataset.validation_share, or run `pdml calibrate` on a gallery",
-            *(_LEAST_QUERIES, _LEAST_CLASSES, len(queries), classes),
+            "The probabilities keep their usual weights: a fit needs %d validation images in %d "
+            "classes, and there are %d in %d. `pdml calibrate` fits them on a gallery.",
+            *(MIN_QUERIES, _MIN_CLASSES, len(queries), classes),
         )
-        return None
+        return Posterior(absent_share=absent_share)
     trials = _trials(replace(task, queries=queries), galleries, np.random.default_rng(0))
     parts = [
         Outcomes.of(metric, items, trial, labelled)
@@ -101,6 +121,14 @@ def fit_on_validation(
     ]
     fitted = fit(Posterior(), Outcomes.concatenate(parts), len(queries))
     return replace(fitted, absent_share=absent_share)
+
+
+def refit(start: Posterior, outcomes: Outcomes) -> Posterior:
+    """`start` fitted to a user's queries. If few are absent, each also counts as a stranger."""
+    if outcomes.has_strangers:
+        return fit(start, outcomes, len(outcomes))
+    both = Outcomes.concatenate([outcomes, outcomes.as_strangers()])
+    return replace(fit(start, both, len(outcomes)), absent_share=start.absent_share)
 
 
 def fit(start: Posterior, outcomes: Outcomes, queries: int) -> Posterior:

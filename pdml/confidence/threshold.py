@@ -1,50 +1,35 @@
 """A threshold on the probability, above which fresh answers reach a precision."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.stats import binom
 
-from pdml.confidence.fitting import Outcomes, fit
+from pdml.confidence.fitting import Outcomes, refit
 from pdml.confidence.posterior import Posterior
 
 RISK = 0.1
 """The chance that a threshold's true precision falls short."""
-NEVER = 2.0
-"""A threshold that no probability reaches."""
 _FOLDS = 5
+_UNFORESEEN = 0.02  # the share of mistakes that even the surest answers are expected to hold
 
 
-def calibrated(
-    start: Posterior, outcomes: Outcomes, precision: float, strangers: Outcomes | None = None
-) -> Posterior:
-    """`start` fitted again on the outcomes, with a threshold for the precision, or `NEVER`.
+def cross_validated(start: Posterior, outcomes: Outcomes) -> pd.DataFrame:
+    """The `probability` and `right` of the queries that a threshold may answer, surest first.
 
-    The threshold is found on probabilities from fits that did not see the query.
-
-    Args:
-        strangers: if the outcomes have too few absent queries, the same queries with their class
-            taken away. They inform the fit alone, and `start` then keeps its prior.
+    Each probability comes from a fit that did not see its query.
     """
-
-    def fitted_on(rows: torch.Tensor) -> Posterior:
-        if strangers is None:
-            return fit(start, outcomes[rows], len(rows))
-        both = Outcomes.concatenate([outcomes[rows], strangers[rows]])
-        return replace(fit(start, both, len(rows)), absent_share=start.absent_share)
-
-    rows = torch.arange(len(outcomes.is_absent))
-    unseen = pd.concat(
-        outcomes[rows[fold::_FOLDS]].table(fitted_on(rows[rows % _FOLDS != fold]))
+    rows = torch.arange(len(outcomes))
+    table = pd.concat(
+        outcomes[rows[fold::_FOLDS]].table(refit(start, outcomes[rows[rows % _FOLDS != fold]]))
         for fold in range(_FOLDS)
     )
-    threshold = find_threshold(
-        unseen["probability"].to_numpy(), unseen["right"].to_numpy(), precision
-    )
-    return replace(fitted_on(rows), threshold=NEVER if threshold is None else threshold)
+    # Without absent queries, the test cannot see what a low threshold would do to strangers.
+    floor = 0 if outcomes.has_strangers else Posterior.threshold
+    table = table[(table["probability"] > table["unknown"]) & (table["probability"] >= floor)]
+    return table.sort_values("probability", ascending=False, kind="stable")
 
 
 def least_queries(precision: float) -> int:
@@ -52,23 +37,32 @@ def least_queries(precision: float) -> int:
     return math.ceil(math.log(RISK) / math.log(precision))
 
 
-def find_threshold(probability: np.ndarray, right: np.ndarray, precision: float) -> float | None:
-    """The lowest threshold whose precision is shown by exact binomial tests, or None.
+def find_threshold(answers: pd.DataFrame, precision: float) -> float | None:
+    """The lowest threshold whose precision exact binomial tests show, or None.
 
-    Testing thresholds from the top down, and stopping at the first failure, costs no more risk than
-    one test (Angelopoulos et al., "Learn then Test", 2021). One early mistake would stop that walk,
-    so a few walks start at rising depths and share the risk. Each test allows one more mistake.
+    Testing in a fixed order, and stopping at the first failure, costs no more risk than one test
+    (Angelopoulos et al., "Learn then Test", 2021). The first test takes as many of the surest
+    answers as it is likeliest to pass with, judged by their probabilities and not by their truth.
+    Each further test takes more answers, and allows one more mistake.
+
+    Args:
+        answers: each query's `probability` and whether it is `right`, surest first.
     """
-    order = np.argsort(-probability, kind="stable")
-    mistakes = np.cumsum(right[order] == 0)
-    walks = max(1, round(math.log(len(right) / least_queries(precision), 3)))
-    # The least number of answers that may hold 0, 1, 2, … mistakes.
-    allowed = binom.ppf(RISK / walks, np.arange(len(right) + 1), 1 - precision) - 1
+    probability, counts = answers["probability"].to_numpy(float), np.arange(len(answers) + 1)
+    allowed = binom.ppf(RISK, counts, 1 - precision) - 1
     depths = np.flatnonzero(np.diff(allowed) > 0) + 1
     if not len(depths):
         return None
-    passes, deepest = mistakes[depths - 1] <= allowed[depths], 0
-    for start in np.searchsorted(depths, depths[0] * 3 ** np.arange(walks)):
-        passed = depths[start:][np.logical_and.accumulate(passes[start:])]
-        deepest = max([deepest, *passed])
-    return float(probability[order[deepest - 1]]) if deepest else None
+    depths = np.union1d(depths, len(answers))
+    expected = np.cumsum(1 - (1 - _UNFORESEEN) * probability)[depths - 1]
+    power = binom.cdf(allowed[depths], depths, expected / depths)
+    depths = depths[np.flatnonzero(power >= 0.99 * power.max())[-1] :]
+    mistakes = np.cumsum(~answers["right"].to_numpy(bool))[depths - 1]
+    passed = depths[np.logical_and.accumulate(mistakes <= allowed[depths])]
+    return float(probability[passed[-1] - 1]) if len(passed) else None
+
+
+def highest_precision(answers: pd.DataFrame) -> float | None:
+    """The highest whole percentage for which `find_threshold` finds a threshold, if any."""
+    precisions = (percent / 100 for percent in range(99, 0, -1))
+    return next((each for each in precisions if find_threshold(answers, each)), None)

@@ -31,7 +31,7 @@ class Calibration:
         cls, posterior: Posterior, precision: float | None, table: pd.DataFrame
     ) -> "Calibration":
         """For a posterior that has just been fitted on the gallery with this table."""
-        sample = _pairs(table.sort_values("content")[:_SAMPLE])
+        sample = _pairs(table.sort_values("content")[:_SAMPLE]) if "content" in table else []
         return cls(posterior, precision, dict(Counter(table["label"])), sample)
 
     @classmethod

@@ -1,39 +1,31 @@
-"""Labelled queries against a gallery: scoring its answers, and calibrating them."""
+"""Scoring a gallery's answers, and calibrating them."""
 
 import logging
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
-from PIL import Image
 
-from pdml.confidence.evidence import NEIGHBOURS, evidence_for
-from pdml.confidence.fitting import Outcomes
+from pdml.confidence.fitting import MIN_QUERIES, Outcomes, refit
 from pdml.confidence.posterior import Posterior
-from pdml.confidence.threshold import NEVER, calibrated, least_queries
+from pdml.confidence.threshold import (
+    cross_validated,
+    find_threshold,
+    highest_precision,
+    least_queries,
+)
 from pdml.core.errors import PdmlError
-from pdml.evaluation.metrics import auroc
-from pdml.evaluation.statistics import bootstrap_interval, calibration_error, recall_interval
+from pdml.evaluation.answers import score_answers
 from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import writing
 from pdml.gallery.gallery import Gallery
+from pdml.gallery.labelled import LabelledQueries
 from pdml.gallery.loading import load_gallery, read_gallery
-from pdml.images.manifest import any_file_name, boxes, cut_sizes
-from pdml.images.reading import read_image
-from pdml.retrieval.search import Neighbours
-from pdml.sources.custom import list_images
-from pdml.sources.folders import tidy
-from pdml.splitting.copies import matching, thumbnail
-from pdml.splitting.verify import verify_images
+from pdml.gallery.outcomes import outcomes_without_queries
+from pdml.images.manifest import any_file_name
 
 log = logging.getLogger(__name__)
-
-THRESHOLDS = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_LEAST_QUERIES, _LEAST_ABSENT = 30, 10
-_SAME = 1e-5  # a distance that only rounding gives
 
 
 @any_file_name()
@@ -46,164 +38,99 @@ def evaluate(
     device: str = "auto",
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """Score a gallery's answers on labelled queries: the scores, and a row for each threshold."""
-    return Trial(load_gallery(gallery, device), Path(queries), skip_unreadable).scores(absent_share)
+    stored = load_gallery(gallery, device)
+    posterior = stored.posterior.assuming(absent_share)
+    labelled = LabelledQueries.read(Path(queries), stored, skip_unreadable)
+    outcomes = labelled.outcomes
+    scores, thresholds = score_answers(outcomes.table(posterior).assign(label=labelled.labels))
+    highest = None
+    if outcomes.present >= MIN_QUERIES:
+        highest = highest_precision(cross_validated(stored.model.posterior, outcomes))
+    scores |= {"copies": labelled.copies, "threshold": posterior.threshold}
+    return scores | {"highest_precision": highest}, thresholds
 
 
 @any_file_name()
 def calibrate(
-    queries: str | Path,
-    gallery: str | Path,
+    queries: str | Path | None = None,
+    gallery: str | Path = "gallery",
     *,
-    precision: float = 0.95,
+    precision: float | None = None,
+    threshold: float | None = None,
     skip_unreadable: bool = False,
     device: str = "auto",
 ) -> None:
-    """Fit a gallery's probabilities to labelled queries, and set when it answers "no match"."""
-    if not 0 < precision < 1:
-        raise PdmlError(f"--precision must lie between 0 and 1, such as 0.95, not {precision:g}")
-    trial = Trial(read_gallery(Path(gallery), device), Path(queries), skip_unreadable)
-    calibration = trial.calibration(precision)
+    """Fit a gallery's probabilities to labelled queries, and set the probability a label needs.
+
+    Args:
+        queries: without any, it fits on the review's decisions, or else on the gallery's images.
+        precision: the share of given labels that must be right. It is an error if no threshold can
+            promise that.
+        threshold: that probability, set by hand. Without queries, nothing is fitted.
+    """
+    if precision is not None and threshold is not None:
+        raise PdmlError("give either --precision or --threshold, not both")
+    if precision is not None and not 0 < precision < 1:
+        raise PdmlError(f"--precision must lie between 0 and 1, such as 0.9, not {precision:g}")
+    if threshold is not None and not 0 <= threshold < 1:
+        raise PdmlError(f"--threshold must be from 0 to below 1, such as 0.8, not {threshold:g}")
+    stored = read_gallery(Path(gallery), device)
+    if queries is None and threshold is not None:
+        calibration = stored.calibration or Calibration(stored.posterior)
+    else:
+        calibration = _fitted(stored, queries, precision, skip_unreadable)
+    if threshold is not None:
+        posterior = replace(calibration.posterior, threshold=threshold)
+        calibration = replace(calibration, posterior=posterior, precision=None)
     with writing(Path(gallery)) as store:
+        if store.fact("model") != stored.model.identity:
+            raise PdmlError("the gallery moved to another model meanwhile: calibrate it again")
         calibration.save(store)
+    promise = f"A precision of {precision:g} is" if precision else "No precision is"
+    needed = calibration.posterior.threshold
+    log.info("A label now needs a probability of %.3f. %s promised.", needed, promise)
 
 
-class Trial:
-    """The queries in a folder of labelled subfolders or a CSV, but for copies of gallery images."""
-
-    def __init__(self, gallery: Gallery, source: Path, skip_unreadable: bool = False) -> None:
-        self.gallery, model = gallery, gallery.model
-        rows = _labelled_rows(source, gallery.classes.names, skip_unreadable)
-        items = model.embed(rows["path"], boxes(rows))
-        found = gallery.neighbours(items, NEIGHBOURS)
-        fresh = np.flatnonzero(~_are_copies(rows, found, gallery.table))
-        if not len(fresh):
-            raise PdmlError("every query is a copy of a gallery image: use other photographs")
-        self.rows, self.items = rows.iloc[fresh].reset_index(drop=True), items[fresh]
-        self.copies = len(rows) - len(fresh)
-        self.true_classes = torch.tensor(self.rows["class"].to_numpy())
-        found = Neighbours(found.distances[fresh], found.indices[fresh])
-        evidence = evidence_for(model.metric, self.items, gallery.classes, found=found)
-        is_right = gallery.classes.numbers[evidence.indices] == self.true_classes[:, None]
-        self.outcomes = Outcomes(
-            evidence, is_right & evidence.distances.isfinite(), self.true_classes < 0
+def _fitted(
+    gallery: Gallery, queries: str | Path | None, precision: float | None, skip_unreadable: bool
+) -> Calibration:
+    if queries is None:
+        outcomes = outcomes_without_queries(gallery)
+    else:
+        outcomes = LabelledQueries.read(Path(queries), gallery, skip_unreadable).outcomes
+    if outcomes.present < MIN_QUERIES:
+        raise PdmlError(
+            f"calibrating needs at least {MIN_QUERIES} queries of the gallery's classes, and there "
+            f"are {outcomes.present}. Copies, and the photographs of one sequence, count once."
         )
-
-    def scores(self, absent_share: float | None = None) -> tuple[dict[str, Any], pd.DataFrame]:
-        """The flat scores with their 95% intervals, and a row for each of `THRESHOLDS`."""
-        posterior = self.gallery.posterior
-        if posterior is None:
-            raise PdmlError("this gallery's model has no probabilities: run `pdml calibrate` first")
-        table = self.outcomes.table(posterior.assuming(absent_share)).assign(
-            label=self.rows["label"]
-        )
-        scores: dict[str, Any] = {"queries": len(table), "absent": int(table["absent"].sum())}
-        scores |= {"copies": self.copies, "threshold": posterior.threshold}
-        scores |= _share("accuracy", table[~table["absent"]], "right")
-        for name, statistic in {
-            "ece": lambda rows: calibration_error(rows["right"], rows["probability"]),
-            "unknown_auroc": lambda rows: auroc(rows["absent"], rows["unknown"]),
-        }.items():
-            interval = bootstrap_interval(statistic, table, table["label"])
-            scores |= _with_interval(name, statistic(table), interval)
-        scores |= _share("answered", table, "answered")
-        scores |= _share("precision", table[table["answered"]], "right")
-        levels = []
-        for threshold in THRESHOLDS:
-            answered = table[table["probability"] >= threshold]
-            level = {"answered": len(answered) / len(table)} | _share(
-                "precision", answered, "right"
-            )
-            scores |= {f"{name}@{threshold:.0%}": level[name] for name in ("answered", "precision")}
-            levels.append({"threshold": threshold} | level)
-        return scores, pd.DataFrame(levels, dtype=float)
-
-    def calibration(self, precision: float) -> Calibration:
-        outcomes, copies = self.outcomes, self.copies
-        needed, present = max(least_queries(precision), _LEAST_QUERIES), (~outcomes.is_absent).sum()
-        if present < needed:
-            raise PdmlError(
-                f"a precision of {precision:g} needs at least {needed} queries of the gallery's "
-                f"classes, even if all are answered rightly, and there are {present}"
-                + (f" besides {copies} copies of gallery images" if copies else "")
-                + f". About {5 * needed} leave room for a few mistakes."
-            )
-        strangers = None
-        if outcomes.is_absent.sum() < _LEAST_ABSENT:
-            strangers = self._without_own_class()
+    start, threshold = gallery.model.posterior, Posterior.threshold
+    if precision is not None:
+        threshold = _threshold_for(precision, start, outcomes)
+    posterior = replace(refit(start, outcomes), threshold=threshold)
+    log.info("The probabilities were fitted to %d queries.", len(outcomes))
+    if precision is not None:
+        answered = 100 * outcomes.table(posterior)["answered"].mean()
+        log.info("%.0f%% of them reach the threshold for this precision.", answered)
+        if not outcomes.has_strangers:
             log.warning(
                 "Hardly any query is of a class that the gallery lacks, so the precision is "
                 "promised only for queries like these. Add some, if they will come up in use."
             )
-        start = self.gallery.model.posterior or Posterior()
-        posterior = calibrated(start, outcomes, precision, strangers)
-        answered = outcomes.table(posterior)["answered"].mean()
-        if posterior.threshold == NEVER:
-            log.warning(
-                "No threshold shows a precision of %g on these queries, so every answer will be "
-                '"no match". Give more queries, or a lower --precision: `pdml evaluate` shows '
-                "what can be reached.",
-                precision,
-            )
-        else:
-            log.info(
-                "A label now needs a probability of %.3f, which %.0f%% of the %d queries reach.",
-                *(posterior.threshold, 100 * answered, len(self.rows)),
-            )
-        return Calibration(posterior, precision, dict(Counter(self.gallery.table["label"])))
-
-    def _without_own_class(self) -> Outcomes:
-        gallery, classes = self.gallery, self.gallery.classes
-        groups = self.true_classes, classes.numbers
-        evidence = evidence_for(gallery.model.metric, self.items, classes, groups)
-        nothing = torch.zeros_like(self.outcomes.is_right)
-        return Outcomes(evidence, nothing, ~nothing[:, 0])
+    return Calibration.of(posterior, precision, gallery.table)
 
 
-def _labelled_rows(source: Path, names: list[str], skip_unreadable: bool) -> pd.DataFrame:
-    """The readable queries, with the `class` of each: its place among the names, or −1."""
-    numbers = {tidy(name): place for place, name in enumerate(names)}
-    listing = list_images(source, numbers)[0]
-    if (unlabelled := listing["label"] == "").any():
-        raise PdmlError(
-            f"{listing['path'][unlabelled.idxmax()]} has no label. Put each query in a folder "
-            "named for its class, or list them in a CSV with the columns path,label."
+def _threshold_for(precision: float, start: Posterior, outcomes: Outcomes) -> float:
+    answers = cross_validated(start, outcomes)
+    if (threshold := find_threshold(answers, precision)) is not None:
+        return threshold
+    highest, needed = highest_precision(answers), least_queries(precision)
+    advice = f"The highest that they can promise is --precision {highest:g}. " if highest else ""
+    if outcomes.present < needed:
+        advice += (
+            f"It needs at least {needed} queries of the gallery's classes, all of them right. "
         )
-    listing["class"] = [numbers.get(tidy(label), -1) for label in listing["label"]]
-    if listing["class"].lt(0).all():
-        raise PdmlError(
-            f"no query has one of the gallery's labels. It has {names[:3] or 'none'}, and the "
-            f"queries have {listing['label'].unique()[:3].tolist()}."
-        )
-    rows, skipped = verify_images(listing, skip_unreadable, "pass --skip-unreadable")
-    for message in skipped:
-        log.warning("skipped %s", message)
-    if rows.empty:
-        raise PdmlError(f"none of the images in {source} could be read")
-    return rows
-
-
-def _are_copies(rows: pd.DataFrame, found: Neighbours, table: pd.DataFrame) -> np.ndarray:
-    """Which queries embed just as a gallery image does, or are near-copies of their top match."""
-    tops, places = found.indices[:, 0].unique(return_inverse=True)
-    thumbnails, sizes = list(rows["thumbnail"]), list(cut_sizes(rows))
-    for path, box in table[["path", "box"]].iloc[tops.numpy()].itertuples(index=False):
-        try:
-            image = read_image(path, box)
-        except PdmlError:  # a gallery works without its photographs
-            image = Image.new("RGB", (1, 1))
-        thumbnails.append(thumbnail(image))
-        sizes.append(image.size)
-    pairs = np.c_[np.arange(len(rows)), len(rows) + places.numpy()]
-    near = matching(pairs, np.stack(thumbnails), np.array(sizes))[:, 0]
-    return np.isin(np.arange(len(rows)), near) | (found.distances[:, 0] < _SAME).numpy()
-
-
-def _share(name: str, table: pd.DataFrame, column: str) -> dict[str, float | None]:
-    if table.empty:
-        return _with_interval(name, None, (None, None))
-    interval = recall_interval(table[column], table["label"])
-    return _with_interval(name, float(table[column].mean()), interval)
-
-
-def _with_interval(name: str, value: float | None, interval: tuple) -> dict[str, float | None]:
-    return {name: value, f"{name}_low": interval[0], f"{name}_high": interval[1]}
+    raise PdmlError(
+        f"these {len(outcomes)} queries cannot promise a precision of {precision:g}. {advice}More "
+        "queries may show a higher one, and --threshold sets a threshold with no promise. The "
+        "gallery is left as it was."
+    )

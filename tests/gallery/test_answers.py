@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,12 @@ import pytest
 from PIL import Image
 
 import pdml
+from pdml.confidence.posterior import Posterior
+from pdml.gallery.calibration import Calibration
+from pdml.gallery.database import writing
 from pdml.gallery.index import index
+from pdml.gallery.outcomes import outcomes_without_queries
+from pdml.model.model import Model
 from pdml.network.storage import save_network
 from pdml.sources.toybirds import draw_toybirds
 from tests.support import literal_posterior
@@ -22,8 +28,16 @@ def shop(tmp_path_factory, model):
     is_stocked = (rows.index % 30 < 5) & (rows.index < 180)
     rows[is_stocked].to_csv(folder / "stock.csv", index=False)
     rows[rows.index % 30 >= 5].to_csv(folder / "queries.csv", index=False)
+    boxed = rows[5:8].assign(sequence=["x", "", "x"])
+    boxed[["x_1", "y_1", "x_2", "y_2"]] = [[""] * 4, [0, 1, 50, 60], [""] * 4]
+    boxed.to_csv(folder / "box.csv", index=False)
     index(folder / "stock.csv", folder / "gallery", model)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_cache(shop, monkeypatch):
+    monkeypatch.setattr("pdml.gallery.labelled.user_cache_path", lambda name: shop / "cache")
 
 
 @pytest.fixture
@@ -123,41 +137,177 @@ def test_evaluate_scores_the_answers_and_leaves_out_copies(shop, run, tmp_path):
     run("evaluate", tmp_path / "x.csv", "--gallery", shop / "gallery", fails="no query has one of")
 
 
-def test_a_calibration_is_used_until_the_gallery_outgrows_it(shop, gallery, model, run, caplog):
-    words = shop / "queries.csv", "--gallery", gallery
-    run("calibrate", *words, "--precision", 0.99, fails="at least 230 queries")
-    run("calibrate", *words, "--precision", 95, fails="between 0 and 1")
-    before = json.loads(run("evaluate", *words, "--json"))
-    run("calibrate", *words, "--precision", 0.3)
-    after = json.loads(run("evaluate", *words, "--json"))
-    assert after["ece"] < before["ece"] and after["threshold"] != 0.5
-    assert after["precision"] >= 0.3 and after["answered"] > 0
+def scores_of(run, queries, gallery):
+    return json.loads(run("evaluate", queries, "--gallery", gallery, "--json"))
 
+
+def stored_bytes(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_precision_out_of_reach_changes_nothing_and_names_one_within_reach(
+    shop, gallery, run, monkeypatch
+):
+    words = "calibrate", shop / "queries.csv", "--gallery", gallery
+    highest = scores_of(run, shop / "queries.csv", gallery)["highest_precision"]
+    monkeypatch.setattr(Model, "embed", None)  # the queries have been embedded once
+    before = stored_bytes(gallery)
+    run(*words, "--precision", 0.99, fails=f"--precision {highest:g}. It needs at least 230")
+    run(*words, "--precision", 95, fails="between 0 and 1")
+    run(*words, "--precision", 0.5, "--threshold", 0.5, fails="not both")
+    assert stored_bytes(gallery) == before
+    run(*words, "--precision", highest)
+    scores = scores_of(run, shop / "queries.csv", gallery)
+    assert scores["precision"] >= highest and scores["answered"] > 0
+    assert pdml.load_gallery(gallery).calibration.precision == highest
+
+
+def test_calibrate_fits_the_probabilities_and_a_threshold_by_hand_keeps_them(shop, gallery, run):
+    before = scores_of(run, shop / "queries.csv", gallery)
+    run("calibrate", shop / "queries.csv", "--gallery", gallery)
+    fitted = scores_of(run, shop / "queries.csv", gallery)
+    assert fitted["ece"] < before["ece"] and fitted["threshold"] == 0.5
+    run("calibrate", "--gallery", gallery, "--threshold", 0.7)
+    strict = scores_of(run, shop / "queries.csv", gallery)
+    assert (strict["ece"], strict["answered"]) == (fitted["ece"], fitted["answered@70%"])
+    run("calibrate", "--gallery", gallery, "--threshold", 0)
+    answers = pdml.load_gallery(gallery).query(pd.read_csv(shop / "queries.csv")["path"][::2])
+    is_likelier = [answer.labels[0].probability > answer.unknown for answer in answers]
+    assert [answer.label is not None for answer in answers] == is_likelier
+    assert not all(is_likelier)
+
+
+def test_a_gallery_stored_with_never_says_so_until_it_is_calibrated_again(
+    shop, gallery, model, run, caplog, tmp_path
+):
+    with writing(gallery) as store:
+        Calibration(replace(model.posterior, threshold=2.0), 0.95, {"a": 1}).save(store)
+    run("search", shop / "box.csv", "--gallery", gallery, "--csv", tmp_path / "out.csv")
+    assert 'every answer is "no match"' in caplog.text
+    assert pd.read_csv(tmp_path / "out.csv")["note"].str.contains("pdml calibrate").all()
+    run("calibrate", shop / "queries.csv", "--gallery", gallery)
+    assert pdml.load_gallery(gallery).warnings == []
+
+
+@pytest.mark.parametrize("size", [30, 30_000])
+def test_a_calibration_is_stale_once_labels_or_images_have_been_exchanged(size):
+    contents = np.random.default_rng(0).integers(2**64, size=size, dtype=np.uint64)
+    table = pd.DataFrame({"content": contents, "label": list("abcdef") * (size // 6)})
+    calibration = Calibration.of(Posterior(), 0.9, table)
+    assert calibration.warnings(table[size // 30 :]) == []
+    exchanged = table.assign(label=table["label"].replace({"a": "b", "b": "a"}))
+    for changed in exchanged, table.assign(content=contents + 1), table[: size // 2]:
+        assert "0.9 is no longer assured" in calibration.warnings(changed)[0]
+
+
+def test_a_calibration_lasts_through_indexing_and_warns_of_a_change(shop, gallery, model, caplog):
+    pdml.calibrate(shop / "queries.csv", gallery, threshold=0.6)
     index(shop / "stock.csv", gallery, model)
-    assert pdml.load_gallery(gallery).posterior.threshold == after["threshold"]
-    assert "changed since" not in caplog.text
+    assert pdml.load_gallery(gallery).threshold == 0.6 and "changed since" not in caplog.text
     index(shop / "queries.csv", gallery, model)
     caplog.clear()
-    pdml.load_gallery(gallery)
-    assert "changed since it was calibrated" in caplog.text
+    [warning] = pdml.load_gallery(gallery).warnings
+    assert "changed since it was calibrated" in warning and warning in caplog.text
 
 
-def test_a_model_with_no_confidence_gains_one_from_queries(shop, model, run, tmp_path, caplog):
+def test_with_no_queries_each_image_is_searched_for_outside_its_sequence(
+    shop, model, run, tmp_path, caplog
+):
+    rows = pd.read_csv(shop / "queries.csv")
+    rows.assign(sequence=rows.index // 5).to_csv(tmp_path / "visits.csv", index=False)
+    index(tmp_path / "visits.csv", tmp_path / "gallery", model)
+    run("calibrate", "--gallery", tmp_path / "gallery")
+    stored = pdml.load_gallery(tmp_path / "gallery", "cpu")
+    assert "Fresh photographs will do worse" in caplog.text and stored.posterior != model.posterior
+    outcomes = outcomes_without_queries(stored)
+    assert len(outcomes) == 40 and set(outcomes.evidence.images[outcomes.is_right].tolist()) == {20}
+    rows.assign(sequence=rows["label"]).to_csv(tmp_path / "visits.csv", index=False)
+    index(tmp_path / "visits.csv", tmp_path / "gallery", model)
+    run("calibrate", "--gallery", tmp_path / "gallery", fails="Give labelled queries")
+
+
+def test_a_model_that_was_never_fitted_answers_from_the_start(shop, model, run, tmp_path):
     save_network(model.network, tmp_path / "bare", confidence=None)
     index(shop / "stock.csv", tmp_path / "gallery", pdml.load(tmp_path / "bare", "cpu"))
-    gallery = pdml.load_gallery(tmp_path / "gallery", "cpu")
-    queries = pd.read_csv(shop / "queries.csv")
-    [answer] = gallery.query(queries["path"][0])
-    assert len(answer.labels) == len(answer.matches) == 5
-    queries[:150].to_csv(tmp_path / "present.csv", index=False)
-    run(
-        "calibrate", tmp_path / "present.csv", "--gallery", tmp_path / "gallery", "--precision", 0.6
-    )
-    assert "Hardly any query" in caplog.text
-    unknown = [
-        each.unknown for each in pdml.load_gallery(tmp_path / "gallery").query(queries["path"])
+    scores = scores_of(run, shop / "queries.csv", tmp_path / "gallery")
+    assert 0.1 < scores["answered"] < 0.9 and scores["unknown_auroc"] > 0.55
+
+
+def test_labels_match_whatever_their_case_and_spacing(shop, run, tmp_path, caplog):
+    rows = pd.read_csv(shop / "queries.csv")
+    rows.assign(label=rows["label"].str.upper().str.replace("-", " -")).to_csv(tmp_path / "q.csv")
+    assert scores_of(run, tmp_path / "q.csv", shop / "gallery")["absent"] == 50
+    [message] = [each for each in caplog.messages if "lacks these labels" in each]
+    assert message.count("'") == 4 and rows["label"][199].upper().replace("-", " -") in message
+
+
+def test_one_photograph_many_times_proves_nothing(shop, gallery, run, tmp_path):
+    path, label = pd.read_csv(shop / "queries.csv").iloc[0]
+    (tmp_path / "many" / label).mkdir(parents=True)
+    for quality in range(50, 95):
+        Image.open(path).save(tmp_path / "many" / label / f"{quality}.jpg", quality=quality)
+    words = "calibrate", tmp_path / "many", "--gallery", gallery, "--precision", 0.95
+    run(*words, fails="there are 1. Copies")
+
+
+def test_a_query_does_not_find_its_own_file(shop, tmp_path):
+    gallery = pdml.load_gallery(shop / "gallery", "cpu")
+    path = Path(gallery.paths[0])
+    (tmp_path / "link.jpg").symlink_to(path)
+    [expected] = gallery[1:].query(path, k=100)
+    with path.open("rb") as file:
+        answers = gallery.query([path, tmp_path / "link.jpg", path.read_bytes(), file], k=100)
+    answers += gallery.query(gallery[0], k=100, files=[path])
+    for answer in answers:
+        assert answer.in_gallery and len(answer.matches) == 29
+        assert answer.matches[0].path == expected.matches[0].path
+        assert answer.unknown == pytest.approx(expected.unknown, abs=0.01)
+    [copy] = gallery.query(shutil.copy(path, tmp_path / path.name))
+    assert copy.matches[0].path == str(path) and not copy.in_gallery
+    [both] = gallery.query(gallery.paths[:2], k=100, sequences=["visit"] * 2)
+    assert {match.path for match in both.matches} == set(gallery.paths[2:])
+
+
+def test_five_labels_bring_their_nearest_images_however_deep_the_gallery(shop):
+    gallery = pdml.load_gallery(shop / "gallery", "cpu")
+    deep, item = gallery[list(range(30)) * 20], gallery[7]
+    [answer], distances = deep.query(item), gallery.model.distance(item, gallery)[0].view(6, 5)
+    assert len({each.label for each in answer.labels}) == 5
+    for each in answer.labels:
+        number = gallery.classes.names.index(each.label)
+        assert each.match.path == gallery.paths[5 * number + distances[number].argmin()]
+
+
+def test_the_answers_table_has_a_row_for_each_photograph_and_can_be_indexed(shop, run, tmp_path):
+    words = "search", shop / "box.csv", "--gallery", shop / "gallery", "--json"
+    printed = json.loads(run(*words, "--csv", tmp_path / "out.csv"))
+    assert [len(answer.get("queries", [])) for answer in printed] == [2, 0]
+    table = pd.read_csv(tmp_path / "out.csv")
+    assert table["unknown"][0] == table["unknown"][2] != table["unknown"][1]
+    assert table["label"].isna().tolist() == table["note"].notna().tolist()
+    table.assign(label=["a", "b", "a"]).to_csv(tmp_path / "out.csv", index=False)
+    run("index", tmp_path / "out.csv", "--out", tmp_path / "new", "--model", shop / "gallery/model")
+    stored = pdml.load_gallery(tmp_path / "new").table[["label", "box", "sequence"]]
+    assert stored.to_numpy().tolist() == [
+        ["a", None, "x"],
+        ["b", (0, 1, 50, 60), ""],
+        ["a", None, "x"],
     ]
-    assert np.mean(unknown[150:]) > np.mean(unknown[:150]) > 0.05
+
+
+def test_a_sequence_gets_one_answer_across_batches_and_past_a_bad_file(shop, run, tmp_path):
+    gallery, rows = pdml.load_gallery(shop / "gallery", "cpu"), pd.read_csv(shop / "queries.csv")
+    rows["sequence"] = rows["label"] + (rows.index % 5).astype(str)
+    rows = rows.sample(frac=1, random_state=0)
+    paths, names = [*rows["path"], "missing.jpg"], [*rows["sequence"], rows["sequence"].iloc[0]]
+    *answers, failed = gallery.query(paths, sequences=names, skip_unreadable=True)
+    assert failed.error and [each.sequence for each in answers] == list(dict.fromkeys(names))
+    [alone] = gallery.query(answers[0].queries, sequences=["x"] * 5)
+    assert alone.unknown == pytest.approx(answers[0].unknown, abs=0.01)
+    rows.to_csv(tmp_path / "visits.csv", index=False)
+    together = scores_of(run, tmp_path / "visits.csv", shop / "gallery")
+    apart = scores_of(run, shop / "queries.csv", shop / "gallery")
+    assert together["queries"] == 40 and together["accuracy"] > apart["accuracy"]
 
 
 def test_indexing_with_a_refitted_model_takes_its_confidence(shop, gallery, model, tmp_path):
@@ -168,7 +318,7 @@ def test_indexing_with_a_refitted_model_takes_its_confidence(shop, gallery, mode
 
 
 def test_rows_from_a_vector_database_get_the_gallerys_own_answer(shop, gallery, model, run):
-    run("calibrate", shop / "queries.csv", "--gallery", gallery, "--precision", 0.3)
+    run("calibrate", shop / "queries.csv", "--gallery", gallery)
     run("export", "--gallery", gallery, "--out", gallery.with_suffix(".onnx"), fails=".parquet")
     run("export", "--gallery", gallery, "--out", gallery.with_suffix(".parquet"))
     rows, stored = pd.read_parquet(gallery.with_suffix(".parquet")), pdml.load_gallery(gallery)

@@ -21,6 +21,7 @@ COPIES = {
     "halved": lambda image: image.resize((image.width // 2, image.height // 2)),
     "stretched": lambda image: image.resize((224, 150), Image.Resampling.BILINEAR),
     "saved again": saved_again,
+    "made grey": lambda image: image.convert("L").convert("RGB"),
     "darkened": lambda image: ImageEnhance.Brightness(image).enhance(0.8),
 }
 
@@ -65,6 +66,23 @@ def test_packets_of_one_brand_are_not_copies(birds):
     for packet, flavour in zip(packets, ["mint", "lime", "salt", "plum"], strict=True):
         ImageDraw.Draw(packet).text((100, 190), flavour, "black", font_size=28)
     assert pairs_among(packets, [0] * 4) == []
+
+
+def test_colour_variants_are_not_copies():
+    shirts = [Image.new("RGB", (128, 128), "white") for _ in range(5)]
+    for shirt, colour in zip(shirts, ["red", "blue", "green", "black", "pink"], strict=True):
+        outline = [
+            (40, 20),
+            (88, 20),
+            (118, 50),
+            (90, 55),
+            (90, 110),
+            (38, 110),
+            (38, 55),
+            (10, 50),
+        ]
+        ImageDraw.Draw(shirt).polygon(outline, colour)
+    assert pairs_among([*shirts, saved_again(shirts[0])], [0] * 6) == [[0, 5]]
 
 
 def test_near_copies_cannot_raise_a_score_and_across_labels_are_only_reported(birds, tmp_path):

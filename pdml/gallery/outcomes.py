@@ -1,0 +1,51 @@
+"""What a gallery can be calibrated on when the user gives no queries."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pdml.confidence.evidence import evidence_for
+from pdml.confidence.fitting import MIN_QUERIES, Outcomes
+from pdml.core.errors import PdmlError
+from pdml.gallery.gallery import Gallery
+from pdml.retrieval.task import Task
+from pdml.splitting.copies import components
+
+log = logging.getLogger(__name__)
+
+_MAX_QUERIES = 2000
+
+
+def outcomes_without_queries(gallery: Gallery) -> Outcomes:
+    """Those of the review's decisions if there are enough, and otherwise of its own images."""
+    log.warning(
+        "No queries were given, so the gallery's own images stand in for them. Fresh photographs "
+        "will do worse, and a precision is promised only for photographs like these."
+    )
+    return _of_own_images(gallery)
+
+
+def _of_own_images(gallery: Gallery) -> Outcomes:
+    """One image of each sequence is a query, and finds no image of its sequence or its file."""
+    table, classes, rows = gallery.table, gallery.classes, np.arange(len(gallery))
+    links = []
+    for name in table.columns.intersection(["sequence", "path", "content"]):
+        firsts = pd.Series(rows).groupby(table[name].to_numpy()).transform("first")
+        links.append(np.c_[rows, firsts][table[name] != ""])
+    groups = torch.from_numpy(components(len(rows), *links)).long()
+    order = np.random.default_rng(0).permutation(len(rows))
+    is_repeat = pd.DataFrame({"group": groups[order], "class": classes.numbers[order]}).duplicated()
+    queries = torch.from_numpy(order[~is_repeat])
+    queries = Task(classes.numbers, groups, queries, torch.from_numpy(rows)).with_matches().queries
+    if len(queries) < MIN_QUERIES:
+        raise PdmlError(
+            f"only {len(queries)} of the gallery's images have another of their label, outside "
+            f"their sequence, and calibrating needs {MIN_QUERIES}. Give labelled queries."
+        )
+    queries = queries[:_MAX_QUERIES]
+    items, exclusions = gallery.embeddings[queries], (groups[queries], groups)
+    evidence = evidence_for(gallery.model.metric, items, classes, exclusions)
+    is_right = classes.numbers[evidence.indices] == classes.numbers[queries, None]
+    return Outcomes(evidence, is_right & evidence.is_candidate, torch.zeros_like(is_right[:, 0]))
