@@ -43,7 +43,7 @@ def search(
 
     queries, stored = list_queries(images), pdml.load_gallery(gallery, device, exact)
     for output in (csv, out):
-        refuse_to_overwrite(output, [*images, *queries["path"], *stored.sources])
+        refuse_to_overwrite(output, [*images, *queries["path"]], stored)
     if model:
         (other := pdml.load(model, device)).own(stored)
         stored = replace(stored, model=other)

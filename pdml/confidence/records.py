@@ -11,22 +11,20 @@ from pdml.confidence.evidence import NEIGHBOURS, Evidence
 FORMAT = 1
 
 
-def encode_record(model: str, evidence: Evidence, candidates: list[int]) -> bytes:
+def encode_record(evidence: Evidence, candidates: list[int]) -> bytes:
     """`candidates` names the gallery image behind each column of the evidence's one row."""
     count = int(evidence.is_candidate.sum())
     fields = {
         name: (values[0, :count] if values.ndim == 2 else values[0]).tolist()
         for name, values in vars(evidence).items()
     }
-    record = {"format": FORMAT, "model": model, "candidates": candidates[:count]}
+    record = {"format": FORMAT, "candidates": candidates[:count]}
     return zlib.compress(json.dumps(record | {"evidence": fields}).encode())
 
 
-def decode_record(model: str, data: bytes) -> tuple[Evidence, list[int]] | None:
-    """What `encode_record` was given. None if it was another model's, or had no candidates."""
+def decode_record(data: bytes) -> tuple[Evidence, list[int]]:
+    """What `encode_record` was given."""
     record = json.loads(zlib.decompress(data))
-    if (record["format"], record["model"]) != (FORMAT, model) or not record["candidates"]:
-        return None
     fields = {name: torch.tensor([values]) for name, values in record["evidence"].items()}
     padding = (0, NEIGHBOURS - len(record["candidates"]))
     for name, values in fields.items():

@@ -1,6 +1,5 @@
 """What `pdml calibrate` stores in a gallery."""
 
-import logging
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 
@@ -9,8 +8,6 @@ from pydantic import TypeAdapter
 
 from pdml.confidence.posterior import Posterior
 from pdml.gallery.store import Store
-
-log = logging.getLogger(__name__)
 
 _DRIFT = 0.1  # the share of a gallery's images or labels that may change without a warning
 _SAMPLE = 1000  # images whose labels are remembered
@@ -31,7 +28,7 @@ class Calibration:
         cls, posterior: Posterior, precision: float | None, table: pd.DataFrame
     ) -> "Calibration":
         """For a posterior that has just been fitted on the gallery with this table."""
-        sample = _pairs(table.sort_values("content")[:_SAMPLE]) if "content" in table else []
+        sample = _pairs(table.sort_values("content")[:_SAMPLE])
         return cls(posterior, precision, dict(Counter(table["label"])), sample)
 
     @classmethod
@@ -60,11 +57,6 @@ class Calibration:
             f"The gallery has changed since it was calibrated, so {lost}. "
             "Run `pdml calibrate` again."
         ]
-
-    def warn_if_outgrown(self, images: dict[str, int]) -> None:
-        table = pd.DataFrame({"label": list(Counter(images).elements())})
-        for warning in replace(self, sample=[]).warnings(table):
-            log.warning(warning)
 
     def _change(self, table: pd.DataFrame) -> float:
         """The share of the labels, or of the images, that have come, gone or been relabelled."""

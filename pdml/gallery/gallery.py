@@ -131,7 +131,7 @@ class Gallery(LabelledEmbeddings):
     def record(self, answer: Answer) -> bytes:
         """What `pdml calibrate` needs of one of this gallery's answers, once its truth is known."""
         contents = self.table["content"].iloc[answer.evidence.indices[0].numpy()]
-        return encode_record(self.model.identity, answer.evidence, contents.tolist())
+        return encode_record(answer.evidence, contents.tolist())
 
     def neighbours(self, items: Embeddings, k: int) -> Neighbours:
         """Exact, unless the gallery has an approximate index."""

@@ -11,21 +11,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from platformdirs import user_cache_path
 
 from pdml.confidence.evidence import evidence_for
 from pdml.confidence.fitting import Outcomes
 from pdml.core.errors import PdmlError
 from pdml.core.files import digest
+from pdml.gallery.database import reading
 from pdml.gallery.gallery import Gallery, number_sequences
+from pdml.gallery.items import content_numbers
 from pdml.images.manifest import any_file_name, boxes
 from pdml.images.reading import read_image
 from pdml.model.model import Model
 from pdml.network.embeddings import Embeddings
 from pdml.retrieval.search import Neighbours
 from pdml.sources.custom import TABLE_SUFFIXES, list_images
-from pdml.splitting.copies import matching, thumbnail
+from pdml.splitting.copies import THUMBNAIL, matching, thumbnail
 from pdml.splitting.duplicates import with_pictures
 from pdml.splitting.verify import verify_images
 
@@ -152,19 +153,22 @@ def _are_in_gallery(rows: pd.DataFrame, found: Neighbours, gallery: Gallery) -> 
     nearest = found.indices[:, :_COMPARED]
     is_alike = gallery.classes.numbers[nearest].numpy() == rows["class"].to_numpy()[:, None]
     others, positions = np.unique(nearest.numpy()[is_alike], return_inverse=True)
-    thumbnails = np.stack([*rows["thumbnail"], *_thumbnails(gallery, others)])
+    thumbnails = np.r_[np.stack(rows["thumbnail"].tolist()), _thumbnails(gallery, others)]
     near = matching(np.c_[is_alike.nonzero()[0], len(rows) + positions], thumbnails)[:, 0]
-    contents = [int(digest(*each), 16) for each in zip(rows["sha256"], boxes(rows), strict=True)]
-    is_identical = np.isin(np.array(contents, np.uint64), gallery.table.get("content", []))
+    contents = content_numbers(map(digest, rows["sha256"], boxes(rows)))
+    is_identical = np.isin(contents, gallery.table["content"])
     return is_identical | np.isin(np.arange(len(rows)), near)
 
 
-def _thumbnails(gallery: Gallery, rows: np.ndarray) -> list[np.ndarray]:
-    thumbnails = []
-    for path, box in gallery.table[["path", "box"]].iloc[rows].itertuples(index=False):
-        try:
-            image = read_image(path, box)
-        except PdmlError:  # a gallery works without its photographs
-            image = Image.new("RGB", (1, 1))
-        thumbnails.append(thumbnail(image))
+def _thumbnails(gallery: Gallery, rows: np.ndarray) -> np.ndarray:
+    """An image indexed before format 3 has none stored, so its file is read if it can be."""
+    table, thumbnails = gallery.table.iloc[rows], np.zeros(len(rows), THUMBNAIL)
+    with reading(gallery.folder) as store:
+        stored = store.thumbnails(table["content"].tolist())
+    for row, image in enumerate(table.itertuples()):
+        if image.content in stored:
+            thumbnails[row] = np.frombuffer(stored[image.content], THUMBNAIL)[0]
+        else:
+            with suppress(PdmlError):
+                thumbnails[row] = thumbnail(read_image(image.path, image.box))
     return thumbnails

@@ -8,8 +8,11 @@ import torch
 
 from pdml.confidence.evidence import evidence_for
 from pdml.confidence.fitting import MIN_QUERIES, Outcomes
+from pdml.confidence.records import decode_record
 from pdml.core.errors import PdmlError
+from pdml.gallery.decisions import decisions, standing
 from pdml.gallery.gallery import Gallery
+from pdml.gallery.store import LABEL
 from pdml.retrieval.task import Task
 from pdml.splitting.copies import components
 
@@ -20,6 +23,11 @@ _MAX_QUERIES = 2000
 
 def outcomes_without_queries(gallery: Gallery) -> Outcomes:
     """Those of the review's decisions if there are enough, and otherwise of its own images."""
+    if parts := _of_decisions(gallery):
+        outcomes = Outcomes.concatenate(parts)
+        if outcomes.present >= MIN_QUERIES:
+            log.info("The review's decisions are the queries, each with the answer that it had.")
+            return outcomes
     log.warning(
         "No queries were given, so the gallery's own images stand in for them. Fresh photographs "
         "will do worse, and a precision is promised only for photographs like these."
@@ -27,11 +35,27 @@ def outcomes_without_queries(gallery: Gallery) -> Outcomes:
     return _of_own_images(gallery)
 
 
+def _of_decisions(gallery: Gallery) -> list[Outcomes]:
+    """A candidate is right if its image now has the decided label, whatever was renamed since."""
+    labels = dict(zip(gallery.table["content"].tolist(), gallery.table["label"], strict=True))
+    labelled = [each for each in standing(decisions(gallery.folder)) if each.kind == LABEL]
+    # The photographs of one sequence share one record.
+    records = {each.answer: each.label for each in labelled if each.answer}
+    parts = []
+    for record, label in list(records.items())[-_MAX_QUERIES:]:
+        evidence, candidates = decode_record(record)
+        if candidates and candidates[0] in labels:
+            is_right = torch.zeros_like(evidence.is_candidate)
+            is_right[0, np.flatnonzero([labels.get(each) == label for each in candidates])] = True
+            parts.append(Outcomes(evidence, is_right, ~is_right.any(1)))
+    return parts
+
+
 def _of_own_images(gallery: Gallery) -> Outcomes:
     """One image of each sequence is a query, and finds no image of its sequence or its file."""
     table, classes, rows = gallery.table, gallery.classes, np.arange(len(gallery))
     links = []
-    for name in table.columns.intersection(["sequence", "path", "content"]):
+    for name in ("sequence", "path", "content"):
         firsts = pd.Series(rows).groupby(table[name].to_numpy()).transform("first")
         links.append(np.c_[rows, firsts][table[name] != ""])
     groups = torch.from_numpy(components(len(rows), *links)).long()

@@ -30,7 +30,7 @@ def own_rows(source: Any, rows: Tensor, cosines: Tensor, table: pd.DataFrame) ->
         paths, name = table["path"].to_numpy(), Path(source).name
         likely = {*alike, *(row for row in rows.tolist() if paths[row].endswith(name))}
         return [row for row in likely if _is_same_file(source, paths[row])]
-    if not alike or (data := _bytes_of(source)) is None or "content" not in table:
+    if not alike or (data := _bytes_of(source)) is None:
         return []
     content = int(digest(hashlib.sha256(data).hexdigest(), None), 16)
     return [row for row in alike if int(table["content"].iloc[row]) == content]

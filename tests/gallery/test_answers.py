@@ -12,7 +12,9 @@ import pdml
 from pdml.confidence.posterior import Posterior
 from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import writing
+from pdml.gallery.decisions import Choice, decide, rename_label
 from pdml.gallery.index import index
+from pdml.gallery.items import identified, items_of
 from pdml.gallery.outcomes import outcomes_without_queries
 from pdml.model.model import Model
 from pdml.network.storage import save_network
@@ -224,6 +226,32 @@ def test_with_no_queries_each_image_is_searched_for_outside_its_sequence(
     rows.assign(sequence=rows["label"]).to_csv(tmp_path / "visits.csv", index=False)
     index(tmp_path / "visits.csv", tmp_path / "gallery", model)
     run("calibrate", "--gallery", tmp_path / "gallery", fails="Give labelled queries")
+
+
+def test_decisions_calibrate_with_the_answers_as_they_stood(shop, gallery, model, caplog):
+    stored, rows = pdml.load_gallery(gallery, "cpu"), pd.read_csv(shop / "queries.csv")[::4]
+    items = model.embed(rows["path"])
+    answers = stored.query(items)
+    choices = [
+        Choice(item, item.label, stored.record(answer))
+        for item, answer in zip(identified(items_of(rows)), answers, strict=True)
+    ]
+    decide(gallery, choices, model.identity, items)
+    rename_label(gallery, rows["label"][0], "renamed")
+    table = outcomes_without_queries(pdml.load_gallery(gallery, "cpu")).table(stored.posterior)
+    assert table["unknown"].tolist() == pytest.approx([each.unknown for each in answers], abs=1e-5)
+    right = rows["label"] == [answer.labels[0].label for answer in answers]
+    assert table["right"].tolist() == right.tolist()
+    assert table["absent"].tolist() == (rows.index >= 150).tolist()
+    pdml.calibrate(None, gallery)
+    assert "will do worse" not in caplog.text and pdml.load_gallery(gallery).calibration
+
+
+def test_copies_are_recognised_while_the_photographs_are_offline(photos, folder, run, tmp_path):
+    queries = shutil.move(photos, tmp_path / "queries")
+    for path in sorted(queries.glob("*/*.jpg"))[::2]:
+        Image.open(path).resize((100, 100)).save(path)
+    run("evaluate", queries, "--gallery", folder, fails="every query is a copy")
 
 
 def test_a_model_that_was_never_fitted_answers_from_the_start(shop, model, run, tmp_path):
