@@ -17,7 +17,7 @@ stages:
 
   train:
     cmd: python -m stages.train
-    params: [seed, model, loss, augment, train]
+    params: [seed, model, loss, augment, train, patches]
     deps: [stages/train.py, custom, data/manifest.csv, data/weights.json,
            data/code/core, data/code/images, data/code/network, data/code/losses,
            data/code/retrieval, data/code/training, data/code/pipeline.train]
@@ -65,7 +65,7 @@ stages:
 
   refit:
     cmd: python -m stages.refit
-    params: [seed, model, loss, augment, train, refit]
+    params: [seed, model, loss, augment, train, patches, refit]
     deps: [stages/refit.py, custom, data/manifest.csv, data/held_out_model, reports/audit.json,
            data/code/core, data/code/images, data/code/network, data/code/losses,
            data/code/retrieval, data/code/training, data/code/pipeline.refit]
@@ -73,7 +73,7 @@ stages:
 
   plot:
     cmd: python -m stages.plot
-    params: [seed, dataset, toybirds, model, loss, augment, train, refit, confidence, evaluate,
+    params: [seed, dataset, toybirds, model, loss, augment, train, patches, refit, confidence, evaluate,
              attribute]
     deps: [stages/plot.py, data/manifest.csv, data/queries.csv, data/explanations.pt,
            data/embeddings/suspects.csv, reports/attribution.json, reports/audit.json,
@@ -81,4 +81,4 @@ stages:
            data/code/core, data/code/images, data/code/sources, data/code/network,
            data/code/retrieval, data/code/confidence, data/code/explain, data/code/evaluation,
            data/code/report, data/code/pipeline.plot]
-    outs: [reports/figures, reports/index.html]
+    outs: [reports/figures, reports/index.html, reports/mistakes.csv]

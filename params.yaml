@@ -91,6 +91,15 @@ train:
     temperature: 0.005
     reliability: 0.0005
 
+patches:  # re-rank the nearest images by matched patches, where validation shows that it helps
+  enabled: false  # it needs a ViT with token_avg pooling
+  image_size: 336
+  stages: [3, 5]
+  count: 220  # foreground patches kept of each image
+  descriptor_size: 128
+  steps: 1000  # of the head that describes the patches
+  lr: 0.0007
+
 refit:  # where pdml drew the split of your data, data/model goes on to learn every class
   epochs: 2  # 0 ships the model that was measured
 

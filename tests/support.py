@@ -53,6 +53,15 @@ CONVOLUTIONAL = {
     "train.frozen_stages": 2,
 }
 """Turns `TINY` into a small form of `laptop`."""
+PATCHES = {
+    "patches.enabled": True,
+    "patches.image_size": 128,
+    "patches.stages": [0, 1],
+    "patches.count": 48,
+    "patches.descriptor_size": 32,
+    "patches.steps": 20,
+}
+"""Gives `TINY` a small head for matching patches."""
 PHOTOS = {"backbone": VIT, "pooling": "token_avg", "frozen_stages": -2, "learned_kappa": True}
 """Makes `random_network` a tiny form of the recommended model."""
 KINDS = [PHOTOS, {}, {"levels": 1}, {"levels": 1, "pooling": "native", "backbone": "test_vit"}]

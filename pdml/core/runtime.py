@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -90,8 +91,12 @@ class Runtime:
         if self.device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return torch.bfloat16 if native else torch.float16
-        native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = self.device.type == "cpu" and _has_bfloat16()
         return torch.bfloat16 if native else torch.float32
+
+    def inference_dtype(self) -> torch.dtype:
+        """16 bits where the hardware computes in them, unless the user has asked for float32."""
+        return self.dtype("fp32" if os.environ.get("PDML_FLOAT32") else "auto")
 
     def own_rows(self, count: int) -> np.ndarray:
         """This process's run of the rows 0 … count − 1."""
@@ -140,6 +145,12 @@ class Runtime:
     def progress(self, items: Iterable[T], name: str, total: int) -> Iterable[T]:
         """A progress bar, on the first process, once the work has taken a moment."""
         return progress(items, name, total) if self.is_first else items
+
+
+@cache
+def _has_bfloat16() -> bool:
+    """Whether the processor computes in bfloat16, and oneDNN has not been told not to use that."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _why_no_cuda() -> str:

@@ -12,6 +12,7 @@ def ablations(metric: Metric, items: Embeddings) -> dict[str, tuple[Metric, Embe
     """Other distances between the same embeddings."""
     euclidean = Metric.euclidean(metric.mixing.device)
     levels, size = items.levels.shape[1:]
+    metric = replace(metric, matcher=None)
     if levels == 1:
         raw = items.vectors * items.kappa[:, None]
         return {"euclidean": (euclidean, Embeddings.from_vectors(raw))}

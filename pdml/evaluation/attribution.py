@@ -19,7 +19,7 @@ from pdml.explain.explanation import Explanation, Photograph, explain
 from pdml.explain.pair import Node, Nodes, Pair
 from pdml.explain.places import Clue, Part, paired_regions
 from pdml.explain.view import View
-from pdml.images.loading import Pixels, as_floats
+from pdml.images.loading import Pixels
 from pdml.network.embeddings import Embeddings
 from pdml.network.network import Network
 from pdml.retrieval.search import search
@@ -43,7 +43,7 @@ class Attribution:
 
     def __init__(self, network: Network, reference: Reference | None, test: pd.DataFrame) -> None:
         self.network, self.test, self.task = network, test, Task.of(test)
-        self.metric, self.reference = network.graph.metric(), reference
+        self.metric, self.reference = network.metric(), reference
         self.pixels = Pixels.of(test, network.preprocessing)
 
     def examples(self, items: Embeddings, queries: pd.DataFrame, count: int) -> list[Triplet]:
@@ -73,9 +73,7 @@ class Attribution:
         for row in progress(rng.choice(queries, pairs), "hiding"):
             own_class, labels = self.task.candidates(row)[0], self.task.labels
             rows = [row, rng.choice(own_class), rng.choice(np.flatnonzero(labels != labels[row]))]
-            query, *others = (
-                View(self.network, x) for x in as_floats(self.pixels.take(rows).read())
-            )
+            query, *others = (View.of(self.network, self.pixels.image(n)) for n in rows)
             match, non_match = (Pair(self.metric, query, other) for other in others)
             controls, parts = Controls(query), paired_regions(match, match.likeness_maps())
             maps = controls.maps(match.likeness(0), rng)

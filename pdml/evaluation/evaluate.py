@@ -1,7 +1,7 @@
 """The metrics of a model on a test set, with its untrained backbone and its ablations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -71,6 +71,9 @@ def evaluate_test_set(
     metrics |= {f"untrained_{name}": value for name, value in mean_scores(before, ks).items()}
     metrics |= thin_galleries(metric, items, task, posterior)
     metrics |= trust_metrics(queries, labels, absent_share)
+    metrics["global_recall@1"] = metrics["recall@1"]
+    if metric.matcher:
+        metrics["global_recall@1"] = task.recall(replace(metric, matcher=None), items)
     for name, other in ablations(metric, items).items():
         metrics[f"{name}_recall@1"] = task.recall(*other)
 

@@ -13,17 +13,18 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from pdml.explain.pair import Pair
 from pdml.explain.places import Part, grid_points, peaks, region_shares, squares
 from pdml.images.transforms import Preprocessing
+from pdml.retrieval.search import all_distances
 
 GRID, HIDDEN = 8, 16
 """A difference map is tested on a grid of GRID × GRID cells, of which HIDDEN are hidden."""
 
 
 def fall_without_differences(pair: Pair, maps: dict[str, Tensor]) -> dict[str, float]:
-    """How far the distance falls when the first image's cells that each map marks are hidden."""
+    """How far the global distance falls when the cells that each map marks are hidden."""
     cells = adaptive_avg_pool2d(torch.stack(list(maps.values())), GRID).flatten(1)
     hidden = cells.argsort(descending=True, stable=True).argsort() < HIDDEN
     masks = interpolate(hidden.view(-1, 1, GRID, GRID).float(), pair.views[0].pixels.shape[1:])
-    return dict(zip(maps, (-_rise(pair, masks)).tolist(), strict=True))
+    return dict(zip(maps, (-_rise(pair, masks, with_patches=False)).tolist(), strict=True))
 
 
 def rise_without_regions(
@@ -38,18 +39,29 @@ def rise_without_regions(
     for points in chosen.values():
         columns, rows = squares(points, view.pixels.shape[1])
         masks.append((rows[:, :, None] & columns[:, None]).any(0, keepdim=True))
-    return dict(zip(chosen, _rise(pair, torch.stack(masks).float()).tolist(), strict=True))
+    return dict(
+        zip(
+            chosen, _rise(pair, torch.stack(masks).float(), with_patches=True).tolist(), strict=True
+        )
+    )
 
 
 @torch.no_grad()
-def _rise(pair: Pair, masks: Tensor) -> Tensor:
+def _rise(pair: Pair, masks: Tensor, with_patches: bool) -> Tensor:
     """The rise in distance when each mask greys out part of the first image.
 
     The second image stays whole, because the same grey patches in both would make them alike.
     """
     view, other = pair.views
-    images = torch.lerp(view.pixels, view.network.backbone.mean, masks.to(view.pixels.device))
-    return pair.metric.distance(view.network(images), other.embedding).cpu() - pair.distance
+    hidden = [
+        each.lerp(view.network.backbone.mean, interpolate(masks.to(each.device), each.shape[1:]))
+        for each in ([view.pixels, view.larger] if with_patches else [view.pixels])
+        if each is not None
+    ]
+    items = view.network(*hidden)
+    if items.patches is None:
+        return pair.metric.distance(items, other.embedding).cpu() - pair.global_distance
+    return all_distances(pair.metric, items, other.embedding)[:, 0].cpu() - pair.distance
 
 
 def summarise_hiding(effects: list[dict[str, float]]) -> dict:

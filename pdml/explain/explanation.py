@@ -15,7 +15,6 @@ from pdml.explain.pair import Nodes, Pair
 from pdml.explain.places import Clue, Part, Point, clues, paired_regions
 from pdml.explain.summary import summary
 from pdml.explain.view import View
-from pdml.images.loading import as_floats
 from pdml.images.transforms import Preprocessing
 from pdml.network.metric import Metric
 from pdml.network.network import Network
@@ -57,13 +56,15 @@ class Explanation:
     likeness: Tensor
     """Where each image lowers the distance, on the same scale as `maps`, (2, S, S)."""
     contributions: Tensor
-    """Each node's share λ δ of the distance, lowest level first, (L, M)."""
+    """Each node's share λ δ of the global distance, lowest level first, (L, M)."""
     differences: Tensor
     """Each node's squared difference δ, (L, M)."""
     weights: Tensor
     """Each node's weight λ, (L, M). They sum to M."""
     reliabilities: Tensor
     """Each node's reliability p, which is 1 on the lowest level, (L, M)."""
+    patch_credit: float = 0.0
+    """How far matched patches lower the distance."""
     nodes: Nodes | None = None
     rival: "Explanation | None" = None
     """The explanation of the first image against a third, if one was given."""
@@ -81,8 +82,7 @@ def explain(
 ) -> Explanation:
     """Explain the first of two or three images against the others."""
     preprocessing = network.preprocessing
-    pixels = as_floats(np.stack([preprocessing(image) for image in images]))
-    query, *others = (View(network, each) for each in pixels)
+    query, *others = (View.of(network, image) for image in images)
     pairs = [Pair(metric, query, other) for other in others]
     photographs = [Photograph.of(image, preprocessing) for image in images]
     first, *rest = (
@@ -111,6 +111,7 @@ def _explain_pair(
         differences=pair.differences.cpu(),
         weights=pair.weights.cpu(),
         reliabilities=pair.reliabilities.cpu(),
+        patch_credit=pair.patches.credit if pair.patches else 0.0,
         nodes=pair.nodes() if nodes else None,
     )
 

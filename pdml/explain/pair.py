@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pdml.core.runtime import full_precision
+from pdml.explain.patches import MatchedPatches
 from pdml.explain.view import View
 from pdml.network.metric import Metric
 
@@ -53,7 +54,18 @@ class Pair:
         upper = metric.reliability(a.embedding.spreads[0] * b.embedding.spreads[0])
         self.weights = metric.weights(upper)
         self.reliabilities = torch.cat([torch.ones_like(self.differences[:1]), upper])
-        self.distance = metric.distance(a.embedding, b.embedding).item()
+        self.distance = self.global_distance = metric.distance(a.embedding, b.embedding).item()
+        self.patches = None
+        if metric.matcher and a.embedding.patches and b.embedding.patches:
+            packed = torch.cat([a.embedding.patches.read(), b.embedding.patches.read()])
+            self.patches = MatchedPatches.of(metric.matcher, packed)
+            self.distance = 2 - self.global_credit - self.patches.credit
+
+    @property
+    def global_credit(self) -> float:
+        """How far the embeddings bring the distance below 2, which is that of unrelated images."""
+        weight = self.metric.matcher.weight if self.metric.matcher else 0
+        return (1 - weight) * (2 - self.global_distance)
 
     def difference(self, side: int) -> Tensor:
         """The coefficients (L, M) whose evidence in image 0 or 1 is where it adds to the distance.

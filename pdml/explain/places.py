@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pdml.core.runtime import full_precision
 from pdml.explain.pair import Pair
+from pdml.explain.patches import MatchedPatches
 from pdml.explain.view import View
 
 Point = tuple[float, float]
@@ -47,7 +48,10 @@ def paired_regions(pair: Pair, likeness: Tensor) -> list[Part]:
 
     A pair's share is the geometric mean of its regions' shares of the `likeness` maps (2, S, S), so
     both must matter. Regions that are not mutual nearest neighbours are used only to reach three.
+    Where matched patches lower the distance most, the regions lie around those patches instead.
     """
+    if pair.patches and pair.patches.credit > max(0, pair.global_credit):
+        return _matched_regions(pair.patches)
     cosines, points = _cosines(*pair.views), grid_points(pair.views[0])
     partners = cosines.argmax(1)
     is_mutual = (points[cosines.argmax(0)[partners]] - points).abs().amax(1) < SIDE / 2
@@ -60,11 +64,34 @@ def paired_regions(pair: Pair, likeness: Tensor) -> list[Part]:
     return sorted(parts, key=lambda part: -part.share)
 
 
+def _matched_regions(patches: MatchedPatches) -> list[Part]:
+    """Each region is centred on a patch that counts, and has the share of the patches inside it."""
+    points, partners = patches.points, patches.partners
+    shares = _sums_around(points, patches.credits) / patches.credit
+    scores = (shares * patches.credits.sqrt()).where(patches.credits > 0, -torch.inf)
+    chosen = peaks(scores, _MAX_PARTS, points, partners)
+    parts = [Part(_point(points[n]), _point(partners[n]), shares[n].item()) for n in chosen]
+    return sorted(parts, key=lambda part: -part.share)
+
+
+def _sums_around(points: Tensor, values: Tensor) -> Tensor:
+    """The sum of the values (P,) whose points lie in each point's region."""
+    return ((points[:, None] - points).abs().amax(2) < SIDE / 2).float() @ values
+
+
 def clues(to_b: Pair, to_c: Pair, preference: Tensor) -> list[Clue]:
-    """The query's two regions that most favour `b` in a map (S, S), and the next strongest."""
-    points = grid_points(to_b.views[0])
-    in_b, in_c = (points[_cosines(*pair.views).argmax(1)] for pair in (to_b, to_c))
-    shares = region_shares(preference, points)
+    """The query's two regions that most favour `b` in a map (S, S), and the next strongest.
+
+    If matched patches do more to tell the two images apart, the regions are theirs.
+    """
+    b, c = to_b.patches, to_c.patches
+    if b and c and abs(b.credit - c.credit) > abs(to_b.global_credit - to_c.global_credit):
+        points, in_b, in_c, leads = b.points, b.partners, c.partners, b.credits - c.credits
+        shares = _sums_around(points, leads) / leads.abs().sum()
+    else:
+        points = grid_points(to_b.views[0])
+        in_b, in_c = (points[_cosines(*pair.views).argmax(1)] for pair in (to_b, to_c))
+        shares = region_shares(preference, points)
     scores, best = shares.abs(), peaks(shares, _MIN_PARTS - 1, points)
     scores[best] += shares[best] > 0
     return [

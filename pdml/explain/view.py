@@ -4,29 +4,39 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
 from pdml.core.runtime import full_precision
 from pdml.explain.taps import hold_attention_and_scales, on_grid, private_copy, run_tapped
+from pdml.images.loading import as_floats
 from pdml.network.network import Network, Projection
 
 _FINEST = 32  # the most cells a side of the grid on which images are compared
 
 
 class View:
-    """One image as the network sees it, from its pixels (3, S, S)."""
+    """One image as the network sees it, from its pixels (3, S, S) in each view."""
 
     @full_precision()
-    def __init__(self, network: Network, pixels: Tensor) -> None:
+    def __init__(self, network: Network, pixels: Tensor, larger: Tensor | None = None) -> None:
+        self.larger = None if larger is None else larger.to(network.device)
         self.network, self.pixels = network, pixels.to(network.device)
         run = _by_cams if has_cams(network) else _by_gradients
         features, self._local, self._maps = run(network, self.pixels[None])
         with torch.no_grad():
             self.embedding = network.embed(features)
+            if self.larger is not None:
+                self.embedding = network.with_patches(self.embedding, features, self.larger[None])
             raw = network.project(network.pool(features))[0]
         self.norms = raw.norm(dim=1, keepdim=True).clamp_min(1e-12)
+
+    @classmethod
+    def of(cls, network: Network, image: Image) -> "View":
+        return cls(network, *(as_floats(np.stack([view(image)]))[0] for view in network.views))
 
     @full_precision()
     def evidence(self, coefficients: Tensor) -> Tensor:

@@ -43,24 +43,40 @@ class Pixels:
         return replace(self, sources=sources, boxes=boxes)
 
     def image(self, row: int) -> Image:
-        """One image, decoded as `read` decodes it."""
-        return read_image(self.sources[row], self.boxes[row], self.preprocessing.min_decode_side)
+        """One image, decoded at no more than the size that the network needs."""
+        image = read_image(self.sources[row], self.boxes[row], self.preprocessing.min_decode_side)
+        self.preprocessing.require_fit(*image.size, f"{name_of(self.sources[row])}: ")
+        return image
 
     def read(self, seeds: Iterable[int] | None = None) -> np.ndarray:
-        """All the images as bytes (n, S, S, 3), read on the cores that would wait for them."""
-        # Threads cannot share an open file, and the same one may be given twice.
-        is_open = not all(isinstance(source, str | PathLike | bytes) for source in self.sources)
+        """All the images as bytes (n, S, S, 3)."""
         seeds = repeat(0) if seeds is None else seeds
-        with ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS)) as pool:
+        with self._threads() as pool:
             return np.stack(list(pool.map(self._square, range(len(self)), seeds)))
 
+    def read_each(self, views: Sequence[Preprocessing]) -> list[list[np.ndarray] | PdmlError]:
+        """For each image, its square in each view, from one decoding; or why it cannot be read."""
+
+        def attempt(row: int) -> list[np.ndarray] | PdmlError:
+            try:
+                image = self.image(row)
+            except PdmlError as error:
+                return error
+            return [view(image) for view in views]
+
+        with self._threads() as pool:
+            return list(pool.map(attempt, range(len(self))))
+
+    def _threads(self) -> ThreadPoolExecutor:
+        """Threads cannot share an open file, and the same one may be given twice."""
+        is_open = not all(isinstance(source, str | PathLike | bytes) for source in self.sources)
+        return ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS))
+
     def _square(self, row: int, seed: int) -> np.ndarray:
-        if self.augmentation is not None:
-            image, rng = read_image(self.sources[row], self.boxes[row]), np.random.default_rng(seed)
-            return self.augmentation(image, self.preprocessing, rng)
-        image = self.image(row)
-        self.preprocessing.require_fit(*image.size, f"{name_of(self.sources[row])}: ")
-        return self.preprocessing(image)
+        if self.augmentation is None:
+            return self.preprocessing(self.image(row))
+        image, rng = read_image(self.sources[row], self.boxes[row]), np.random.default_rng(seed)
+        return self.augmentation(image, self.preprocessing, rng)
 
 
 def as_floats(images: np.ndarray, device: torch.device | str = "cpu") -> Tensor:

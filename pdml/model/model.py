@@ -22,7 +22,8 @@ from pdml.images.reading import Box, Source, as_sources, read_image
 from pdml.model.pretrained import pretrained_network
 from pdml.network.embeddings import Embeddings, HoldsEmbeddings, unwrapped
 from pdml.network.folder import PRETRAINED, has_model
-from pdml.network.inference import embed
+from pdml.network.inference import embed, embed_batches
+from pdml.network.precision import in_precision, inference_dtype
 from pdml.network.storage import load_network, save_network
 from pdml.retrieval.search import Neighbours, all_distances, search
 
@@ -51,7 +52,7 @@ class LabelledEmbeddings(HoldsEmbeddings, ABC):
 
     @property
     @abstractmethod
-    def posterior(self) -> Posterior | None: ...
+    def posterior(self) -> Posterior: ...
 
 
 Embedded = Embeddings | HoldsEmbeddings
@@ -67,7 +68,8 @@ class Model:
         network, description = load_network(folder)
         self.folder, self.runtime, self.description = folder, runtime, description
         self.network = network.to(runtime.device)
-        self.metric = network.graph.metric()
+        self.metric = network.metric()
+        self._fast = in_precision(network, inference_dtype(network, runtime, description))
         self.posterior = Posterior.stored_in(description)
         self.identity = digest(description["weights_sha256"], description["preprocessing"])
         """Equal for two models that embed alike."""
@@ -78,33 +80,26 @@ class Model:
         self, images: Source | Iterable[Source], boxes: Sequence[Box | None] | None = None
     ) -> Embeddings:
         """Embed n images, or a box in each: `.vectors` (n, M) at unit length, and `.kappa` (n,)."""
-        sources = as_sources(images)
-        if not sources:
+        if not (sources := as_sources(images)):
             raise PdmlError("there are no images to embed")
-        if boxes is not None and len(boxes) != len(sources):
-            raise PdmlError(f"there are {len(boxes)} boxes for {len(sources)} images")
-        pixels = Pixels(sources, boxes or [None] * len(sources), self.network.preprocessing)
-        return replace(embed(self.network, pixels, self.runtime), maker=self.identity)
+        items = embed(self._fast, self._pixels(sources, boxes), self.runtime)
+        return replace(items, maker=self.identity)
 
     def embed_batches(
         self, sources: Sequence[Source], boxes: Sequence[Box | None] | None, activity: str
     ) -> Iterator[tuple[list[int], Embeddings | PdmlError]]:
         """Batches of numbers and embeddings. An unreadable image comes alone, with its error."""
+        pixels = self._pixels(sources, boxes)
+        for rows, result in embed_batches(self._fast, pixels, self.runtime, activity):
+            yield (
+                rows,
+                replace(result, maker=self.identity) if isinstance(result, Embeddings) else result,
+            )
 
-        def attempt(rows: list[int]) -> list[tuple[list[int], Embeddings | PdmlError]]:
-            try:
-                return [
-                    (
-                        rows,
-                        self.embed([sources[n] for n in rows], boxes and [boxes[n] for n in rows]),
-                    )
-                ]
-            except PdmlError as error:
-                return [(rows, error)] if len(rows) == 1 else [attempt([row])[0] for row in rows]
-
-        batches = self.runtime.own_batches(len(sources))
-        for rows in self.runtime.progress(batches, activity, len(batches)):
-            yield from attempt(rows.tolist())
+    def _pixels(self, sources: Sequence[Source], boxes: Sequence[Box | None] | None) -> Pixels:
+        if boxes is not None and len(boxes) != len(sources):
+            raise PdmlError(f"there are {len(boxes)} boxes for {len(sources)} images")
+        return Pixels(sources, boxes or [None] * len(sources), self.network.preprocessing)
 
     def search_vectors(self, items: Embedded) -> Tensor:
         """Vectors (n, D) for a vector database: their squared distance is close to `distance`."""
@@ -133,11 +128,7 @@ class Model:
         if labels is not None and len(labels) != len(gallery):
             raise PdmlError(f"there are {len(labels)} labels for {len(gallery)} gallery images")
         stored = gallery if isinstance(gallery, LabelledEmbeddings) else None
-        if (posterior := stored.posterior if stored else self.posterior) is None:
-            raise PdmlError(
-                "this model has no confidence, as it had too few validation images: index a "
-                "gallery, and run `pdml calibrate`"
-            )
+        posterior = stored.posterior if stored else self.posterior
         classes = stored.classes if stored and labels is None else Classes.of(labels, others)
         evidence = evidence_for(self.metric, queries, classes)
         return posterior.assuming(absent_share)(evidence).confidence

@@ -10,6 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from pdml.core.linalg import unit
 from pdml.core.runtime import full_precision
 from pdml.network.embeddings import Embeddings
+from pdml.network.matching import PatchMatcher
 
 _SHARPNESS = 10  # inside the sigmoid; from the authors' code, not their paper
 _CERTAIN = 1e4  # an offset at which the sigmoid is exactly 1
@@ -25,11 +26,14 @@ class Metric:
     """10 β, (L − 1, M)."""
     mixing: Tensor
     """W, whose row i says which lower nodes stand in for node i, (L − 1, M, M)."""
+    matcher: PatchMatcher | None = None
+    """If set, a search re-ranks by matched patches. The methods here give the global distance."""
 
     @classmethod
     def euclidean(cls, device: torch.device | str = "cpu") -> "Metric":
         """The metric of one level of any size."""
-        return cls(*(torch.empty(0, 1, device=device) for _ in range(3)))
+        nothing = torch.empty(0, 1, device=device)
+        return cls(nothing, nothing, nothing)
 
     @cached_property
     def is_top_alone(self) -> bool:

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, max_pool2d
 
 from pdml.core.linalg import inner
+from pdml.core.runtime import autocast
 from pdml.images.transforms import Preprocessing
 from pdml.network.architecture import Architecture, Pooling
 from pdml.network.backbone import Backbone
-from pdml.network.embeddings import Embeddings
+from pdml.network.embeddings import Embeddings, Patches
 from pdml.network.kappa import LearnedKappa
-from pdml.network.metric import Graph, spread
+from pdml.network.metric import Graph, Metric, spread
+from pdml.network.patches import PatchHead
 
 
 class Projection(nn.Module):
@@ -80,6 +82,20 @@ class Network(nn.Module):
         self.projections = cast(list[Projection], nn.ModuleList(projections))
         self.graph = Graph(len(self.projections), size, architecture.edges)
         self.kappa = LearnedKappa(self.backbone.channels) if architecture.learned_kappa else None
+        self.patch_head: PatchHead | None = None
+        self.dtype = torch.float32
+        """The type in which `forward` runs the backbone."""
+
+    @property
+    def views(self) -> list[Preprocessing]:
+        """How to prepare each argument of `forward`."""
+        head = self.patch_head
+        return [self.preprocessing, *([head.view(self.preprocessing)] if head else [])]
+
+    def metric(self) -> Metric:
+        """The distance by which this network's embeddings are ranked."""
+        matcher = self.patch_head.matcher() if self.patch_head else None
+        return replace(self.graph.metric(), matcher=matcher)
 
     @property
     def device(self) -> torch.device:
@@ -97,8 +113,19 @@ class Network(nn.Module):
         """The CAMs (B, M, H, W) of each level from `first` up."""
         return [p.cams(z) for p, z in zip(self.projections[first:], features[first:], strict=True)]
 
-    def forward(self, images: Tensor) -> Embeddings:
-        return self.embed(self.backbone(images))
+    def forward(self, images: Tensor, larger: Tensor | None = None) -> Embeddings:
+        """With the same images at the patch head's size, the embeddings get their patches."""
+        with autocast(images.device, self.dtype):
+            features = [each.float() for each in self.backbone(images)]
+        items = self.embed(features)
+        return items if larger is None else self.with_patches(items, features, larger)
+
+    def with_patches(self, items: Embeddings, features: list[Tensor], larger: Tensor) -> Embeddings:
+        head = self.patch_head
+        assert head is not None
+        keep = head.choose(head.foreground(features[-1]))
+        packed = head.pack(head.tokens(self.backbone, larger, keep, self.dtype), keep, self.dtype)
+        return replace(items, patches=Patches.of(packed.cpu()))
 
     def embed(self, features: list[Tensor]) -> Embeddings:
         pooled = self.pool(features)

@@ -15,8 +15,9 @@ from pdml.images.transforms import Preprocessing
 from pdml.network.architecture import Architecture
 from pdml.network.folder import DESCRIPTION, WEIGHTS, require_model
 from pdml.network.network import Network
+from pdml.network.patches import PatchHead, PatchLayout
 
-FORMAT = 2
+FORMAT = 3
 
 
 def save_network(network: Network, folder: Path, **notes: Any) -> None:
@@ -29,6 +30,7 @@ def save_network(network: Network, folder: Path, **notes: Any) -> None:
             "format": FORMAT,
             "architecture": asdict(network.architecture),
             "preprocessing": asdict(network.preprocessing),
+            "patches": asdict(network.patch_head.layout) if network.patch_head else None,
             "weights_sha256": file_digest(partial / WEIGHTS),
             **notes,
         }
@@ -57,6 +59,9 @@ def load_network(folder: Path) -> tuple[Network, dict[str, Any]]:
                 TypeAdapter(Preprocessing).validate_python(description["preprocessing"]),
                 weights=False,
             )
+            if layout := description.get("patches"):
+                layout = TypeAdapter(PatchLayout).validate_python(layout)
+                network.patch_head = PatchHead(layout, network.backbone)
         network.load_state_dict(load_file(folder / WEIGHTS))
     except (PdmlError, PermissionError):
         raise

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
+import torch
 
 from pdml.confidence.fitting import development_rows, fit_on_validation
 from pdml.confidence.reference import Reference
@@ -14,11 +15,19 @@ from pdml.images.shrink import with_small_copies
 from pdml.network.backbone import Backbone
 from pdml.network.cut import cut_backbone
 from pdml.network.embeddings import Embeddings
-from pdml.network.inference import embed_rows, pooled_features, untrained_backbone
-from pdml.network.storage import load_network, save_network
+from pdml.network.inference import (
+    embed_rows,
+    measure_bfloat16_shift,
+    pooled_features,
+    untrained_backbone,
+)
+from pdml.network.precision import inference_dtype
+from pdml.network.storage import load_network, notes_in, save_network
 from pdml.network.trunk import Trunk
 from pdml.pipeline.stage import Stage
 from pdml.retrieval.task import Task
+
+_SHIFT_SAMPLE = 32  # images on which 16 bits are compared with float32
 
 
 def embed(
@@ -38,27 +47,31 @@ def embed(
     runtime = Runtime.start(hardware.device, hardware.workers)
     table = run.images(manifest)
     network, description = load_network(checkpoint)
+    network.to(runtime.device)
     test, seen = rows_of(table, "test"), development_rows(table)
     small = with_small_copies(seen, 2 * network.preprocessing.size, run.cache / "images", runtime)
 
-    def trunk_of(backbone: Backbone, precision: str = "fp32") -> Trunk:
-        cut = cut_backbone(backbone.to(runtime.device))
-        return Trunk(cut, runtime, run.cache, hardware.cache_gb, runtime.dtype(precision))
+    notes = notes_in(description)
+    if runtime.dtype("auto") != torch.float32:
+        sample = small.iloc[:: 1 + len(small) // _SHIFT_SAMPLE]
+        notes["bfloat16_shift"] = measure_bfloat16_shift(network, sample, runtime)
+    dtype = inference_dtype(network, runtime, notes)
 
-    backbone = network.to(runtime.device).backbone
-    as_in_training = trunk_of(backbone, description["params"]["train"]["precision"])
-    known = embed_rows(network, as_in_training, small)
-    items = embed_rows(network, trunk_of(backbone), test)
+    def trunk_of(backbone: Backbone) -> Trunk:
+        cut = cut_backbone(backbone.to(runtime.device))
+        return Trunk(cut, runtime, run.cache, hardware.cache_gb, dtype)
+
+    known, items = (embed_rows(network, trunk_of(network.backbone), rows) for rows in (small, test))
     features = pooled_features(trunk_of(untrained_backbone(network, run.weights)), test)
     if not runtime.is_first:
         return
-    metric, settings = network.graph.metric(), params.confidence.model_dump()
+    metric, settings = network.metric(), params.confidence.model_dump()
     posterior = fit_on_validation(metric, known, Task.of(seen), **settings)
     items.save(embeddings)
     Embeddings.from_vectors(features).save(untrained)
     fitted = {"confidence": posterior, "reference": Reference.of(metric, known, Task.of(seen))}
-    notes = {name: value and asdict(value) for name, value in fitted.items()}
-    save_network(network, model, params=description["params"], **notes)
+    notes |= {name: value and asdict(value) for name, value in fitted.items()}
+    save_network(network, model, **notes)
 
     stored = read_table(manifest)  # whose paths are the same on every machine
     sets = [(known, development_rows(stored)), (items, rows_of(stored, "test"))]

@@ -39,11 +39,12 @@ def evaluate(
 ) -> None:
     """Score retrieval and confidence on the test set."""
     network, description = load_network(model)
+    metric = network.to(Runtime.start(run.params.hardware.device).device).metric()
     result = evaluate_test_set(
         rows_of(read_table(manifest), "test"),
         Embeddings.load(embeddings),
         Embeddings.load(untrained).vectors,
-        network.graph.to(Runtime.start(run.params.hardware.device).device).metric(),
+        metric,
         Posterior.stored_in(description),
         **run.params.evaluate.model_dump(),
     )
@@ -51,7 +52,11 @@ def evaluate(
     rounded["held_out"] = int(read_json(audit)["held_out"] != "nothing")
     write_json(metrics, rounded)
     write_json(summary, {name: rounded.get(name) for name in HEADLINE})
-    write_json(facts, result.facts)
+    is_tried = (
+        description["params"]["patches"]["enabled"] and network.architecture.pooling == "token_avg"
+    )
+    weight = metric.matcher.weight if metric.matcher else 0 if is_tried else None
+    write_json(facts, result.facts | {"patch_weight": weight})
     write_table(result.queries.reset_index(names="row"), queries)
     write_spreadsheet(result.classes, classes)
     write_spreadsheet(read_suspects(suspects), wrong_labels)

@@ -60,6 +60,13 @@ photos:
     train.lr.concentration: 0.005
     train.lr.temperature: 0.005
     train.lr.reliability: 0.0005
+    patches.enabled: true
+    patches.image_size: 336
+    patches.stages: [3, 5]
+    patches.count: 220
+    patches.descriptor_size: 128
+    patches.steps: 1000
+    patches.lr: 0.0007
     refit.epochs: 2
     evaluate.ks: [1, 2, 4, 8]
 
@@ -72,6 +79,7 @@ quickstart:
     check.floors: {recall@1: 0.85}
     train.epochs: 2
     train.min_steps: 0
+    patches.enabled: false
 
 photos-large:
   about: photos on DINOv2-B at 224 px, for a GPU; not yet run
@@ -96,6 +104,7 @@ laptop:
       augment.patch_drop: 0
       train.ramp: 0
       train.blend_choices: []
+      patches.enabled: false
     model.backbone: resnet18.tv_in1k
     model.image_size: 112
     model.embedding_size: 256
@@ -129,6 +138,7 @@ frozen:
     train.batch_size: 64
     train.ramp: 0
     train.blend_choices: []
+    patches.enabled: false
     train.lr.backbone: 0
     train.lr.projection: 0.0003
 

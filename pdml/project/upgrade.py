@@ -28,6 +28,13 @@ ADDED_PARAMS = {
     "hardware.cache_gb": None,
     "loss.arguments": {},
     "train.blend": 1,
+    "patches.enabled": False,
+    "patches.image_size": 336,
+    "patches.stages": [3, 5],
+    "patches.count": 220,
+    "patches.descriptor_size": 128,
+    "patches.steps": 1000,
+    "patches.lr": 0.0007,
     "refit.epochs": 2,
 }
 """The keys that earlier releases lack, with the values at which a project trains as it did."""

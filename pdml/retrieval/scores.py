@@ -40,13 +40,14 @@ def scored_search(
     with progress(desc="searching", total=len(matches)) as bar:
         for rows, found in blocks:
             hits = task.hits(found, rows)
-            tables.append(_scores(hits, matches[rows], map_at_1000))
+            tables.append(ranking_scores(hits, matches[rows], map_at_1000))
             kept.append(found.nearest(keep))
             bar.update(len(hits))
     return pd.concat(tables).set_axis(task.queries.tolist()), Neighbours.concatenate(kept)
 
 
-def _scores(hits: Tensor, matches: Tensor, map_at_1000: bool) -> pd.DataFrame:
+def ranking_scores(hits: Tensor, matches: Tensor, map_at_1000: bool = False) -> pd.DataFrame:
+    """`query_scores`, from which neighbours are right (n, K) and each query's R (n,)."""
     ranks = torch.arange(1, hits.shape[1] + 1)
     precisions = hits * hits.cumsum(1) / ranks
     within_r = ranks <= matches[:, None]

@@ -3,6 +3,8 @@
 A pair's true distance costs L − 1 products with an M×M matrix, but a lower bound on it is only an
 inner product. The nearest items by the bound are scored first. Their k-th best distance then rules
 out every item whose bound exceeds it, and the few that are left are scored too.
+
+If the model matches patches, the nearest items are then re-ranked by them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,6 +18,7 @@ from pdml.core.errors import PdmlError
 from pdml.core.runtime import full_precision
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
+from pdml.retrieval.reranking import SHORTLIST, patch_scores, rerank
 
 _BLOCK = 2**24  # bounds held at once: queries × gallery items
 _CHUNK = 2**19  # nodes of one level scored at once: pairs × M, to stay in the CPU's cache
@@ -65,6 +68,8 @@ def search_blocks(
         raise PdmlError("a search needs k of at least 1 and a gallery of at least one image")
     device = metric.mixing.device
     gallery, k = gallery.to(device), min(k, len(gallery))
+    is_reranked = _matches_patches(metric, queries, gallery)
+    depth = min(max(k, SHORTLIST), len(gallery)) if is_reranked else k
     step = max(1, _BLOCK // max(len(gallery), gallery.levels[0].numel()))
     for start in range(0, max(1, len(queries)), step):
         rows = slice(start, start + step)
@@ -73,9 +78,12 @@ def search_blocks(
         if groups is not None:
             bounds.masked_fill_(groups[0][rows, None].to(device) == groups[1].to(device), torch.inf)
         if not metric.is_top_alone:
-            bounds = _refine(metric, block, gallery, bounds, k)
-        distances, indices = bounds.topk(k, largest=False)
-        yield rows, Neighbours(distances.clamp_min(0).cpu(), indices.cpu())
+            bounds = _refine(metric, block, gallery, bounds, depth)
+        distances, indices = bounds.topk(depth, largest=False)
+        found = Neighbours(distances.clamp_min(0).cpu(), indices.cpu())
+        if is_reranked:
+            found = Neighbours(*rerank(metric, block, gallery, *found)).nearest(k)
+        yield rows, found
 
 
 @torch.no_grad()
@@ -126,17 +134,26 @@ def _score(
     # Picking pairs out costs more than it saves for a query that wants most of the gallery.
     dense = wanted.sum(1) > 0.7 * len(gallery)
     if dense.any():
-        scored = all_distances(metric, queries[dense], gallery)
+        scored = _global_distances(metric, queries[dense], gallery)
         out[dense] = torch.where(wanted[dense], scored, out[dense])
     for pairs in (wanted & ~dense[:, None]).nonzero().split(_chunk(gallery)):
         rows, columns = pairs.unbind(1)
         out[rows, columns] = metric.distance(queries.take(rows), gallery.take(columns))
 
 
+def all_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
+    """The distance of every pair, with any patches matched. (n, m), on the metric's device."""
+    distances = _global_distances(metric, queries, gallery)
+    if metric.matcher is None or not _matches_patches(metric, queries, gallery):
+        return distances
+    columns = torch.arange(len(gallery)).expand(len(queries), -1).split(SHORTLIST, dim=1)
+    scores = torch.cat([patch_scores(metric, queries, gallery, each) for each in columns], dim=1)
+    return metric.matcher.mix(distances, scores.to(distances.device))
+
+
 @torch.no_grad()
 @full_precision()
-def all_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
-    """Score every pair, in blocks. (n, m), on the metric's device."""
+def _global_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> Tensor:
     queries, gallery = queries.to(metric.mixing.device), gallery.to(metric.mixing.device)
     distances = queries.kappa.new_empty(len(queries), len(gallery))
     height = max(1, min(len(queries), 16))
@@ -147,6 +164,11 @@ def all_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) -> T
             scored = metric.distance(block, gallery.map(itemgetter(slice(left, left + width))))
             distances[top : top + height, left : left + width] = scored
     return distances
+
+
+def _matches_patches(metric: Metric, queries: Embeddings, gallery: Embeddings) -> bool:
+    """Embeddings from which the patches have been taken are ranked by the global distance."""
+    return bool(metric.matcher and (queries.patches or gallery.patches))
 
 
 def _chunk(gallery: Embeddings) -> int:

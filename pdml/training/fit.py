@@ -23,6 +23,7 @@ from pdml.training.initialise import initialise
 from pdml.training.inputs import TrainingImages
 from pdml.training.kappa import fit_kappa, kappa_sample, margin_scores
 from pdml.training.objective import Objective
+from pdml.training.patches import add_patch_head, train_head
 from pdml.training.recipe import Recipe
 from pdml.training.trainer import Trainer
 
@@ -52,6 +53,7 @@ def fit(
     torch.manual_seed(params.seed)
     model = params.model
     network = trained or pretrained_network(params)
+    head, network.patch_head = network.patch_head, None  # which trains last, on the final tokens
     for path, (width, height) in zip(manifest["path"], cut_sizes(manifest), strict=True):
         network.preprocessing.require_fit(width, height, f"{path}: ")
     training, validation = (
@@ -96,6 +98,12 @@ def fit(
         log.info("keeping epoch %d, which validation shows to be better than the last", kept.epoch)
     if model.learned_kappa:
         fit_kappa(network, trunk, training.iloc[sample], state["margins"], model.kappa)
+    torch.manual_seed(params.seed)  # which a resumed run has not drawn from in the same way
+    if head is not None:
+        network.patch_head = head
+        train_head(network, head, trunk, training.iloc[sample], params.patches, is_new=False)
+    elif params.patches.enabled and trained is None:
+        add_patch_head(network, trunk, training.iloc[sample], validation, params.patches)
     table = pd.DataFrame(history)
     return network.eval(), table.assign(kept=(table["epoch"] == kept.epoch).astype(int))
 

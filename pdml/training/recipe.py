@@ -136,6 +136,16 @@ class Train(Section):
         return self.blend < 1 or bool(self.blend_choices)
 
 
+class Patches(Section):
+    enabled: bool
+    image_size: Annotated[Integer, Field(ge=64, le=1024)]
+    stages: Annotated[list[Integer], Field(min_length=1)]
+    count: Annotated[Integer, Field(ge=2)]
+    descriptor_size: Annotated[Integer, Field(ge=2)]
+    steps: Whole
+    lr: Weight
+
+
 class Hardware(Section):
     device: Literal["auto", "cpu", "cuda", "mps"]
     workers: Whole | None
@@ -151,6 +161,7 @@ class Recipe(Section):
     loss: Loss
     augment: Augment
     train: Train
+    patches: Patches
     hardware: Hardware
 
     @property
@@ -183,6 +194,9 @@ class Recipe(Section):
             ),
             "train.batch_size must be a multiple of hardware.processes x hardware.machines": (
                 train.batch_size % (self.hardware.processes * self.hardware.machines) != 0
+            ),
+            "patches.count x (patches.descriptor_size + 2) must be at most 32,000 bytes an image": (
+                self.patches.count * (self.patches.descriptor_size + 2) > 32_000
             ),
             "train.milestones is not used by the cosine schedule: empty it, or set train.schedule "
             "to step": train.schedule == "cosine" and bool(train.milestones),

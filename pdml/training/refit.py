@@ -29,7 +29,8 @@ def refit_network(
     schedule = {"schedule": "cosine", "milestones": [], "warmup_epochs": 0}
     train = train.model_copy(update=changes | schedule | {"blend": 1, "blend_choices": []})
     model = params.model.model_copy(update={"reliability_choices": []})
-    recipe = params.model_copy(update={"train": train, "model": model})
+    patches = params.patches.model_copy(update={"steps": params.patches.steps // 2})
+    recipe = params.model_copy(update={"train": train, "model": model, "patches": patches})
     # The graph stays as it is, since training on its own classes would undo validation's choice.
     network.requires_grad_().graph.requires_grad_(False)
     return fit(manifest.assign(split="train"), recipe, runtime, cache, progress, network)[0]

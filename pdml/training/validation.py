@@ -6,6 +6,7 @@ has a default, and another option replaces it only if it gains more than its pai
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import pandas as pd
@@ -14,7 +15,8 @@ from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
 from pdml.network.network import Network
 from pdml.retrieval.gain import paired_interval
-from pdml.retrieval.scores import query_scores
+from pdml.retrieval.reranking import SHORTLIST, patch_scores
+from pdml.retrieval.scores import query_scores, ranking_scores
 from pdml.retrieval.task import Task
 
 SCORES = ["recall@1", "map@r"]
@@ -23,7 +25,10 @@ Option = TypeVar("Option")
 
 def score_queries(metric: Metric, items: Embeddings, task: Task) -> pd.DataFrame:
     """Each query's `SCORES` and its `class`."""
-    scores = query_scores(metric, items, task)
+    return _with_classes(query_scores(metric, items, task), task)
+
+
+def _with_classes(scores: pd.DataFrame, task: Task) -> pd.DataFrame:
     columns = {"recall@1": scores["rank"].eq(1).astype(float), "map@r": scores["map@r"]}
     return pd.DataFrame(columns).assign(**{"class": task.labels.numpy()[scores.index]})
 
@@ -60,6 +65,30 @@ def choose_reliability(
     scores = {reliability: scores_with(reliability) for reliability in choices}
     network.graph.set_reliability(-1, chosen := choose(scores))
     return chosen, scores[chosen]
+
+
+def choose_patch_weights(
+    metric: Metric, items: Embeddings, task: Task, choices: list[tuple[float, float]]
+) -> tuple[float, float] | None:
+    """One of `choices` of the weights of appearance and geometry; None if patches do not help."""
+    task, matcher = task.answerable(), metric.matcher
+    assert matcher is not None
+    found = task.search(replace(metric, matcher=None), items, SHORTLIST)
+    shortlist = found.indices.where(found.distances.isfinite(), -1)
+    matched = patch_scores(metric, items[task.queries], items[task.gallery], shortlist)
+
+    def scores_with(appearance: float, geometry: float) -> pd.DataFrame:
+        mixed = replace(matcher, appearance=appearance, geometry=geometry).mix(
+            found.distances, matched
+        )
+        hits = task.hits(found).gather(1, mixed.argsort(stable=True))
+        return _with_classes(
+            ranking_scores(hits, task.matches()).set_axis(task.queries.tolist()), task
+        )
+
+    scores = {weights: scores_with(*weights) for weights in choices}
+    chosen, without = choose(scores), scores_with(0, 0)
+    return chosen if scores[chosen]["map@r"].mean() > without["map@r"].mean() else None
 
 
 def validation_metrics(history: pd.DataFrame) -> dict[str, float | None]:

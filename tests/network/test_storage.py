@@ -29,7 +29,7 @@ def test_a_saved_network_embeds_the_same(tmp_path, options):
         ("model.json", lambda data: data[:100], "damaged"),
         ("model.json", lambda data: b"[]", "damaged"),
         ("model.json", lambda data: data.replace(b'"size": 64', b'"size": 96'), "damaged"),
-        ("model.json", lambda data: data.replace(b'"format": 2', b'"format": 9'), "version 9"),
+        ("model.json", lambda data: data.replace(b'"format": 3', b'"format": 9'), "version 9"),
     ],
 )
 def test_damage_and_unknown_versions_are_refused(folder, name, damage, message):

@@ -1,0 +1,122 @@
+"""Training the patch head on a finished backbone, and keeping it only where it helps."""
+
+import logging
+import math
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from pdml.core.runtime import Runtime, autocast
+from pdml.network.inference import embed_globally, embed_rows, patch_tokens
+from pdml.network.network import Network
+from pdml.network.patches import PatchHead, PatchLayout
+from pdml.network.trunk import Trunk
+from pdml.retrieval.task import Task
+from pdml.training.patch_loss import patch_loss
+from pdml.training.recipe import Patches
+from pdml.training.validation import choose_patch_weights
+
+log = logging.getLogger(__name__)
+
+WEIGHTS = [(0.25, 0.25), (0.1, 0.1), (0.4, 0.0), (0.1, 0.7), (0.0, 0.9)]
+"""The shares of appearance and geometry in the distance: the default, and what validation tries."""
+_CLASSES, _IMAGES = 6, 6  # in a batch, and the most of each class
+_RAMP = 30  # steps over which the learning rate rises
+
+
+def add_patch_head(
+    network: Network,
+    trunk: Trunk,
+    training: pd.DataFrame,
+    validation: pd.DataFrame,
+    settings: Patches,
+) -> None:
+    """Give the network a trained head, unless validation shows that it does not help."""
+    if network.architecture.pooling != "token_avg" or not (patch := network.backbone.patch_size):
+        log.info("patches.enabled has no effect: it needs a ViT with token_avg pooling")
+        return
+    side = settings.image_size // patch
+    count = min(settings.count, side**2)
+    layout = PatchLayout(side * patch, tuple(settings.stages), count, settings.descriptor_size)
+    network.patch_head = head = PatchHead(layout, network.backbone)
+    train_head(network, head, trunk, training, settings, is_new=True)
+    weights: tuple[float, float] | None = WEIGHTS[0]
+    if len(validation):
+        items, task = embed_rows(network, trunk, validation), Task.of(validation)
+        weights = trunk.runtime.from_first(
+            lambda: choose_patch_weights(network.metric(), items, task, WEIGHTS)
+        )
+    if weights is None:
+        network.patch_head = None
+        log.info("matching patches does not help on the validation images, so it is left out")
+    else:
+        head.weights.copy_(torch.tensor(weights))
+        log.info("matched patches make up %.0f%% of the distance", 100 * sum(weights))
+
+
+def train_head(
+    network: Network,
+    head: PatchHead,
+    trunk: Trunk,
+    rows: pd.DataFrame,
+    settings: Patches,
+    is_new: bool,
+) -> None:
+    """Train the head on the rows' tokens, which are computed once. The backbone does not change."""
+    runtime, foreground = trunk.runtime, embed_globally(network, trunk, rows)[1]
+    batches = patch_tokens(network, head, trunk, rows, foreground)
+    tokens = runtime.collect([each.half().cpu() for each, _ in batches])
+
+    def trained() -> dict[str, Tensor]:
+        if is_new:
+            _start(head.cpu(), torch.cat([each[:, ::8] for each in tokens]).flatten(0, 1).float())
+        head.to(runtime.device).requires_grad_()
+        whitened = torch.cat(
+            [head.whiten(each.to(runtime.device).float()).half() for each in tokens]
+        )
+        _optimise(head, whitened, Task.of(rows), settings, runtime, trunk.dtype)
+        return {name: value.cpu() for name, value in head.state_dict().items()}
+
+    head.load_state_dict(runtime.from_first(trained))
+    head.to(runtime.device).requires_grad_(False)
+
+
+@torch.no_grad()
+def _start(head: PatchHead, tokens: Tensor) -> None:
+    """Whiten the tokens (n, C), and start from their main directions, with the MLP at zero."""
+    variances, axes = torch.linalg.eigh(tokens.T.cov().double())
+    whitening = axes / (variances.clamp_min(0) + 1e-3 * variances.mean() + 1e-12).sqrt()
+    head.centre.copy_(tokens.mean(0))
+    head.whitening.copy_(whitening.flip(1)[:, : head.whitening.shape[1]])
+    nn.init.eye_(head.linear.weight)
+    for parameter in head.mlp[-1].parameters():
+        parameter.zero_()
+
+
+def _optimise(
+    head: PatchHead,
+    tokens: Tensor,
+    task: Task,
+    settings: Patches,
+    runtime: Runtime,
+    dtype: torch.dtype,
+) -> None:
+    rng = np.random.default_rng(int(torch.randint(2**31, ())))
+    learnable = task.labels[task.with_matches().queries].unique()
+    members = [np.flatnonzero(task.labels == label) for label in learnable]
+    steps = settings.steps if len(members) > 1 else 0
+    optimiser = torch.optim.AdamW(head.parameters(), fused=True)
+    dtype = torch.float32 if dtype == torch.float16 else dtype  # which would need a loss scale
+    for step in runtime.progress(range(steps), "training the patch head", steps):
+        factor = min(1, (step + 1) / _RAMP) * (1 + math.cos(math.pi * step / steps)) / 2
+        optimiser.param_groups[0]["lr"] = settings.lr * factor
+        classes = rng.permutation(len(members))[:_CLASSES]
+        rows = np.concatenate([rng.permutation(members[n])[:_IMAGES] for n in classes])
+        labels, groups = (each[rows].to(runtime.device) for each in (task.labels, task.groups))
+        with autocast(runtime.device, dtype):
+            loss = patch_loss(head(tokens[rows].to(dtype)), labels, groups)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
