@@ -37,7 +37,7 @@ ADDED_PARAMS = {
     "patches.lr": 0.0007,
     "refit.epochs": 2,
 }
-"""The keys that earlier releases lack, with the values at which a project trains as it did."""
+"""The keys that earlier releases lack, with values that keep a project's recipe as it was."""
 
 _LAST_IGNORED = "!/docs/figures/*.png"
 """The last line of 0.1.0's .gitignore, which listed what to leave out."""
@@ -77,6 +77,11 @@ def _current_texts(folder: Path) -> dict[str, str]:
     """The stages, with dvc.yaml and .gitignore keeping what the user has added to them."""
     template = template_files()
     texts = {name: text for name, text in template.items() if name.startswith("stages/")}
+    texts |= {
+        name: text
+        for name, text in template.items()
+        if name.startswith("custom/") and not (folder / name).exists()
+    }
     ignored = _with_own_lines(template[".gitignore"], _text(folder / ".gitignore"), folder)
     read_yaml(folder / "dvc.yaml")  # to refuse a broken file with a plain message
     yaml, pipeline = YAML(), io.StringIO()
@@ -91,11 +96,14 @@ def _current_texts(folder: Path) -> dict[str, str]:
 def _with_own_lines(new: str, old: str, folder: Path) -> str:
     """The new .gitignore, with what the user appended to the old one or allowed in it."""
     lines = old.splitlines()
-    if "*" in lines:
-        return old
+    if "*" in lines:  # it already lists what git may see
+        missing = [
+            line for line in new.splitlines() if line.startswith(("!", "__")) and line not in lines
+        ]
+        return "".join(f"{line}\n" for line in [*lines, *missing])
     end = lines.index(_LAST_IGNORED) if _LAST_IGNORED in lines else len(lines)
     own = [line for line in lines[:end] if line.startswith("!")] + lines[end + 1 :]
-    # DVC passes over its own files where git ignores them, even tracked ones.
+    # DVC skips its own files where git ignores them, even tracked ones.
     tracked = ["git", "ls-files", "-z", "*.dvc", "*/dvc.yaml", "*/dvc.lock"]
     names = subprocess.run(tracked, cwd=folder, capture_output=True, text=True, check=False).stdout
     for path in map(Path, filter(None, names.split("\0"))):

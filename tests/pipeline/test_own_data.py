@@ -75,7 +75,7 @@ def test_an_experiment_in_a_temporary_copy_finds_relative_paths_and_commits_only
     project.run("git add -A && git commit --allow-empty -m more")
     committed = set(project.run("git log --all --name-only --format=").split())
     reports = {"validation.json", "summary.json", "metrics.json", "evaluation.json", "history.csv"}
-    assert {name for name in committed if not name.startswith(("stages/", "."))} == {
+    assert {name for name in committed if not name.startswith(("stages/", "custom/", "."))} == {
         *("dvc.yaml", "dvc.lock", "params.yaml", "data/custom/.gitignore"),
         *(f"reports/{name}" for name in reports),
     }
