@@ -1,10 +1,12 @@
 """Writers at once, a kill, a full disk and damage."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -21,7 +23,8 @@ from pdml.gallery.items import Item
 from pdml.gallery.removals import remove
 from pdml.gallery.rescan import Rescan
 from pdml.gallery.vectors import Vectors
-from tests.support import ROOT, labels_in
+from pdml.network.storage import save_network
+from tests.support import ROOT, labels_in, random_network
 
 KILLED = """
 import os, sys
@@ -161,3 +164,82 @@ def test_removing_an_image_takes_no_more_steps_in_a_larger_gallery(photos, folde
         for name in names:
             store.put(Item(name, label=name, content=name), "/other")
     assert steps_to_remove("a/001.jpg") < 1.2 * few
+
+
+@pytest.mark.parametrize("checksum", ["checksum", "NULL"])  # which older vectors lack
+def test_a_damaged_vector_is_found_and_mended(photos, folder, model, checksum):
+    before = pdml.load_gallery(folder, "cpu").embeddings.floats()
+    with writing(folder) as store:
+        damaged = np.r_[np.zeros(4, "f"), before[2, 4:]].tobytes()
+        store.run(f"UPDATE vectors SET floats = ?, checksum = {checksum} WHERE id = 3", damaged)
+    with pytest.raises(PdmlError, match=r"damaged vector, for .*002.jpg.*pdml reindex"):
+        pdml.load_gallery(folder)
+    index(photos, folder, model)
+    np.testing.assert_allclose(pdml.load_gallery(folder).embeddings.floats(), before, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_file_that_changes_during_a_run_gets_its_own_vector(
+    photos, model, tmp_path, monkeypatch, is_there
+):
+    late, embed = tmp_path / "late.jpg", indexing.embed_into
+    if is_there:
+        shutil.copy(photos / "b/001.jpg", late)
+
+    def arriving(*given):
+        monkeypatch.undo()
+        shutil.copy(photos / "b/000.jpg", late)
+        return embed(*given)
+
+    monkeypatch.setattr(indexing, "embed_into", arriving)
+    (tmp_path / "a.csv").write_text("path\nphotos/a/000.jpg\nlate.jpg")
+    index(tmp_path / "a.csv", tmp_path / "gallery", model)
+    index(photos / "b/001.jpg", tmp_path / "gallery", model)
+    gallery = pdml.load_gallery(tmp_path / "gallery", "cpu")
+    np.testing.assert_allclose(gallery.vectors, model.embed(gallery.paths).vectors, atol=1e-4)
+
+
+def test_a_backup_during_a_write_is_whole(folder, run, tmp_path):
+    before = labels_in(folder)
+    with writing(folder) as store:
+        store.run("PRAGMA cache_size = 1")
+        store.run("UPDATE vectors SET floats = zeroblob(100000)")
+        run("backup", "--gallery", folder, "--out", tmp_path / "copy")
+    assert labels_in(tmp_path / "copy") == before
+    run("backup", "--gallery", folder, "--out", tmp_path / "copy", fails="exists already")
+
+
+def test_a_writer_waits_for_another_and_says_so(photos, folder, caplog):
+    caplog.set_level("INFO", "pdml")
+    with ThreadPoolExecutor(1) as pool:
+        with writing(folder):
+            removed = pool.submit(remove, photos / "a", folder)
+            while "Waiting for another" not in caplog.text and not removed.done():
+                time.sleep(0.05)
+        assert removed.result() == 6
+
+
+def test_a_gallery_opens_without_write_access(folder, monkeypatch):
+    before = labels_in(folder)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with reading(folder):
+        assert sorted(path.name for path in folder.iterdir()) == ["gallery.sqlite", "model"]
+    assert labels_in(folder) == before
+
+
+def test_a_kill_just_after_a_change_of_model_leaves_it_whole(folder, tmp_path, monkeypatch):
+    save_network(random_network(), tmp_path / "other")
+    before, other = labels_in(folder), pdml.load(tmp_path / "other", "cpu")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(indexing, "_report", lambda *_: 1 / 0)
+        pdml.reindex(folder, other)
+    assert pdml.load_gallery(folder).model.identity == other.identity
+    pdml.reindex(folder)
+    assert pdml.load(folder / "model").identity == other.identity and labels_in(folder) == before
+
+
+def test_index_mentions_a_newer_model(photos, folder, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    save_network(random_network(), Path("data/model"))
+    index(photos, folder)
+    assert f"pdml reindex --gallery {folder} --model data/model" in caplog.text

@@ -1,11 +1,15 @@
 """Which label an image has, after its folders and tables have been indexed in any order."""
 
+import os
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import pdml
 from pdml import PdmlError
+from pdml.cli.options import refuse_to_overwrite
 from pdml.gallery.index import index
 from pdml.gallery.removals import remove
 from tests.support import labels_in
@@ -132,3 +136,160 @@ def test_an_unplugged_drive_keeps_the_images_that_its_folders_table_lists(shop):
     shop.index("d")
     (shop / "drive").rename(shop / "away")
     assert shop.index("d") == {"d/1.jpg": "gull", "d/linked/2.jpg": "tern"}
+
+
+def test_a_removal_lasts_until_that_path_is_indexed(shop):
+    shop.add("d/gull/1.jpg", "d/gull/2.jpg", "d/tern/1.jpg", "d/skua/1.jpg")
+    shop.table("all.csv", "d/gull/1.jpg,gull", "d/skua/1.jpg,skua")
+    shop.index("d")
+    remove([shop / "d/gull/1.jpg", shop / "d/tern"], shop / "gallery")
+    shop.add("d/tern/2.jpg")
+    rest = {"d/gull/2.jpg", "d/skua/1.jpg"}
+    assert set(shop.index("d")) == set(shop.index("d/gull")) == set(shop.index("all.csv")) == rest
+    remove(shop / "all.csv", shop / "gallery")
+    assert set(shop.index("d")) == {"d/gull/2.jpg"}
+    for name in ("all.csv", "d/tern", "d/gull/1.jpg"):
+        shop.index(name)
+    assert len(shop.labels()) == len(shop.index("d")) == 5
+
+
+def test_a_removed_table_can_be_replaced_by_another(shop):
+    shop.add("1.jpg")
+    shop.table("old.csv", "1.jpg,gull")
+    shop.table("new.csv", "1.jpg,tern")
+    shop.index("old.csv")
+    assert remove(shop / "old.csv", shop / "gallery") == 1
+    assert shop.index("new.csv") == {"1.jpg": "tern"}
+
+
+def test_exclusions_are_remembered_and_recycle_bins_skipped(shop):
+    shop.add("d/gull/1.jpg", "d/gull/1_small.jpg", "d/tern/1.jpg", "d/old/gull/1.jpg")
+    shop.add("d/#recycle/c/1.jpg", "d/lost+found/1.jpg", "d/@Recently-Snapshot/gull/1.jpg")
+    assert len(shop.index("d", exclude="old/")) == 3
+    expected = {"d/gull/1.jpg": "gull", "d/tern/1.jpg": "tern"}
+    assert shop.index("d", exclude=["*_small.*"]) == shop.index("d/gull") == expected
+    pdml.reindex(shop / "gallery")
+    assert shop.labels() == expected
+    assert len(shop.index("d", exclude=["", "old"])) == 3
+
+
+def test_a_label_outlasts_changes_around_its_folder(shop):
+    shop.add("d/birds/robin/1.jpg", "d/birds/wren/1.jpg", "d/cover.jpg")
+    assert list(shop.index("d").values()) == ["robin", "wren", ""]
+    shop.add("d/fish/cod/1.jpg", "d/birds/robin/2.jpg", "d/birds/tit/1.jpg")
+    assert sorted(shop.index("d").values()) == ["", "fish/cod", "robin", "robin", "tit", "wren"]
+    shop.add("d/birds/owl/1.jpg")
+    assert shop.index("d/birds/owl")["d/birds/owl/1.jpg"] == "owl"
+
+
+def test_a_rescan_does_not_undo_a_correction_from_a_table(shop):
+    shop.add("d/gull/1.jpg", "d/tern/1.jpg")
+    shop.index("d")
+    shop.table("fix.csv", "d/gull/1.jpg,skua")
+    assert shop.index("fix.csv")["d/gull/1.jpg"] == shop.index("d")["d/gull/1.jpg"] == "skua"
+    assert shop.index("d", labels=True)["d/gull/1.jpg"] == "gull"
+    pdml.reindex(shop / "gallery")
+    assert shop.labels()["d/gull/1.jpg"] == "gull"
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0\1\2", b"file,kind\nimg/1.jpg,gull", None])
+def test_a_table_that_stops_being_readable_is_an_error(shop, damage):
+    shop.add("d/img/1.jpg", "d/img/2.jpg")
+    shop.table("d/labels.csv", "img/1.jpg,gull", "img/2.jpg,tern")
+    before, table = shop.index("d"), shop / "d/labels.csv"
+    table.unlink() if damage is None else table.write_bytes(damage)
+    for name in ("d", "d/img"):
+        with pytest.raises(PdmlError, match=r"CSV.*--labels"):
+            shop.index(name)
+    assert shop.labels() == before
+    assert set(shop.index("d", labels=True).values()) == {"img"}
+
+
+def test_a_change_of_case_renames_a_class_on_a_disk_that_ignores_case(shop, monkeypatch):
+    shop.add("d/robin/1.jpg", "d/wren/1.jpg")
+    shop.index("d")
+    (shop / "d/robin").rename(shop / "d/Robin")
+    stat = os.stat
+    monkeypatch.setattr(
+        os, "stat", lambda path, **given: stat(str(path).replace("/robin", "/Robin"), **given)
+    )
+    assert (shop / "d/robin/1.jpg").exists()
+    assert shop.index("d") == {"d/Robin/1.jpg": "Robin", "d/wren/1.jpg": "wren"}
+
+
+def test_a_lone_folder_is_a_class_only_if_the_gallery_had_labels(shop):
+    shop.add("holiday/1.jpg", "d/toy_train/1.jpg", "d/pregnancy_test/1.jpg", "new/Ginger/1.jpg")
+    for name in ("holiday", "d", "new/Ginger"):
+        shop.index(name)
+    pdml.reindex(shop / "gallery")
+    assert list(shop.labels().values()) == ["", "pregnancy_test", "toy_train", "Ginger"]
+
+
+def test_a_table_gives_sequences_and_keeps_queries_out(shop):
+    shop.add("1.jpg", "2.jpg")
+    (shop / "a.csv").write_text(
+        "path,label,sequence,is_gallery\n1.jpg,a\u00a0b,s,\n2.jpg,c,s,False"
+    )
+    assert shop.index("a.csv") == {"1.jpg": "a b"}
+    assert pdml.load_gallery(shop / "gallery").table["sequence"].tolist() == ["s"]
+
+
+def test_answers_can_be_corrected_and_indexed(shop, run):
+    shop.add("d/gull/1.jpg", "d/tern/1.jpg", "inbox/1.jpg", "inbox/2.jpg")
+    shop.index("d")
+    run("search", shop / "inbox", "--gallery", shop / "gallery", "--csv", shop / "inbox/out.csv")
+    answers = pd.read_csv(shop / "inbox/out.csv").assign(label=["'-skua", ""])
+    answers.to_csv(shop / "inbox/out.csv", sep=";", index=False)
+    assert list(shop.index("inbox/out.csv").values()) == ["gull", "tern", "-skua", ""]
+
+
+def test_an_unmounted_drive_is_offline_and_a_large_loss_needs_a_flag(shop, monkeypatch, caplog):
+    shop.add("d/gull/1.jpg", "d/usb/1.jpg", *(f"d/tern/{number}.jpg" for number in range(6)))
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "ismount", lambda path: Path(path).name == "usb")
+        before = shop.index("d")
+    shutil.rmtree(shop / "d/usb")
+    assert shop.index("d") == before and "1 images are offline" in caplog.text
+    shutil.rmtree(shop / "d/tern")
+    with pytest.raises(PdmlError, match=r"6 of the 8 images.*--drop-missing"):
+        shop.index("d")
+    assert shop.labels() == before
+    assert shop.index("d", drop_missing=True) == {"d/gull/1.jpg": "gull"}
+
+
+def test_a_source_that_is_missing_as_a_whole_is_offline(shop):
+    shop.add("d/gull/1.jpg", "d/tern/1.jpg", "usb/skua/1.jpg", "one.jpg")
+    for name in ("d", "usb"):
+        before = shop.index(name)
+    shop.index("one.jpg")
+    shutil.rmtree(shop / "usb")
+    (shop / "one.jpg").unlink()
+    pdml.reindex(shop / "gallery")
+    assert shop.labels() == before
+    pdml.reindex(shop / "gallery", drop_missing=True)
+    assert len(shop.labels()) == 2
+
+
+def test_a_copied_gallery_adopts_no_other_photographs_of_the_same_size(shop):
+    shop.add("a/d/gull/1.jpg", "a/d/tern/1.jpg")
+    index(shop / "a/d", shop / "a/gallery", shop.model)
+    shutil.copytree(shop / "a", shop / "b")
+    other = shop / "b/d/gull/1.jpg"
+    other.write_bytes(other.read_bytes()[:-3] + b"\0\xff\xd9")
+    assert set(labels_in(shop / "b/gallery")) == {
+        str(shop / "a/d/gull/1.jpg"),
+        str(shop / "b/d/tern/1.jpg"),
+    }
+
+
+def test_outputs_never_overwrite_a_gallery_or_its_labels(shop):
+    shop.add("d/img/1.jpg", "d/img/2.jpg")
+    shop.table("d/labels.csv", "img/1.jpg,gull", "img/2.jpg,tern")
+    shop.index("d")
+    gallery = pdml.load_gallery(shop / "gallery")
+    own = ["gallery.sqlite", "gallery.sqlite-wal", "approximate.faiss", "model/model.json"]
+    for name in ["d/labels.csv", "d/img/2.jpg", *(f"gallery/{each}" for each in own)]:
+        with pytest.raises(PdmlError, match="overwrite"):
+            refuse_to_overwrite(shop / name, [], gallery)
+    (shop / "d/notes.csv").write_text("any,thing")
+    refuse_to_overwrite(shop / "d/notes.csv", [], gallery)

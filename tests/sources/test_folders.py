@@ -53,7 +53,7 @@ def test_split_folders(listed, folders, splits):
 
 
 def test_spacing_and_the_form_of_an_accent_do_not_part_a_class(listed):
-    listing = listed("c0/1.jpg", "c0 /2.jpg", "e\u0301/1.jpg", "\u00e9/2.jpg")
+    listing = listed("c0/1.jpg", "c0\u00a0/2.jpg", "e\u0301/1.jpg", "\u00e9/2.jpg")
     assert listing["label"].tolist() == ["c0", "c0", "é", "é"]
 
 
@@ -62,9 +62,19 @@ def test_families_may_share_a_catch_all_name(listed):
     assert listing["label"].nunique() == 4
 
 
-def test_a_class_may_be_called_train(listed):
-    listing = listed("car/1.jpg", "train/1.jpg")
-    assert listing["label"].tolist() == ["car", "train"]
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["car", "train"],
+        ["pregnancy_test", "toy_train"],
+        ["apple", "pregnancy_test", "train"],
+        ["pregnancy_test/blue", "toy_train/red"],
+        ["shop/pregnancy_test", "shop/toy_train", "zoo/ape"],
+    ],
+)
+def test_a_class_may_be_named_like_a_split(listed, labels):
+    listing = listed(*(f"{label}/1.jpg" for label in labels))
+    assert listing["label"].tolist() == labels
     assert "split" not in listing
 
 

@@ -100,7 +100,7 @@ def test_mistakes_are_named(listed, text, cause):
         listed(text)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252"])
-def test_other_encodings_are_refused(listed, encoding):
+def test_utf_16_is_read_and_other_encodings_are_refused(listed):
+    assert listed("path,label\nimg/a.jpg,café\n", "utf-16")["label"].tolist() == ["café"]
     with pytest.raises(PdmlError, match="CSV UTF-8"):
-        listed("path,label\nimg/a.jpg,café\n", encoding)
+        listed("path,label\nimg/a.jpg,café\n", "cp1252")

@@ -3,9 +3,10 @@ from PIL import Image
 from pdml.sources.walk import find_images
 
 
-def test_litter_is_passed_over_and_unreadable_photographs_are_kept(tmp_path):
+def test_litter_is_skipped_and_unreadable_photographs_are_kept(tmp_path):
     wanted = ["a/1.JPG", "a/2.heic", "a/3.MPO", "a/4.nef", "b/deep/é.png"]
     litter = ["a/._1.JPG", "a/.DS_Store", "a/notes.txt", "__MACOSX/a/1.jpg", ".cache/1.jpg"]
+    litter += ["a/1.CR2", "#recycle/1.jpg", "a/#snapshot/1.jpg", "$Recycle.Bin/1.jpg"]
     for name in wanted + litter:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()

@@ -2,6 +2,7 @@
 approximate index, and the results of that gallery and of its tiny model."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import pdml
+from pdml.gallery.database import writing
+from pdml.gallery.loading import Follower
 
 LABELS = ["a", "a", "b", "c", "café", ""]
 
@@ -54,3 +57,27 @@ def test_a_gallery_stays_whole_when_it_is_changed(stored):
     assert gallery.posterior.threshold == 0.3
     expected = load_file(stored / "gallery.safetensors")
     torch.testing.assert_close(gallery[:6].embeddings.tensors(), expected, rtol=0, atol=0)
+
+
+def test_reading_changes_nothing_and_needs_no_write_access(stored, monkeypatch):
+    def files():
+        return {path: path.read_bytes() for path in stored.glob("gallery/*.*")}
+
+    before = files()
+    pdml.backup(stored / "gallery", stored / "copy")
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    tables = [pdml.load_gallery(stored / name, "cpu").table for name in ("gallery", "copy")]
+    assert tables[0].equals(tables[1]) and files() == before
+
+
+def test_a_follower_sees_the_migration_and_every_source_survives_it(stored):
+    follower = Follower(stored / "gallery", "cpu")
+    before = follower.current()
+    assert follower.current() is before
+    with writing(stored / "gallery"):
+        pass
+    assert follower.current().table.equals(before.table)
+    pdml.reindex(stored / "gallery")
+    after = follower.current()
+    assert after.table.equals(before.table) and after.sources == before.sources
+    assert after.calibration == before.calibration and after.shortlists
