@@ -5,18 +5,17 @@ neighbours do from one another. Nothing here says how right the answers are.
 """
 
 import shutil
-import subprocess
-import sys
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
-import httpx
 import psutil
 import torch
 from torch.nn.functional import normalize
@@ -24,10 +23,14 @@ from torch.nn.functional import normalize
 import pdml
 from benchmarks.measure import median_seconds, peak_gb, seconds
 from benchmarks.search import real_embeddings
+from pdml.core.files import digest
+from pdml.gallery.approximate_file import update_approximate
 from pdml.gallery.database import writing
-from pdml.gallery.index import index, update_approximate
+from pdml.gallery.decisions import Choice, decide
+from pdml.gallery.index import index
+from pdml.gallery.items import Item, identified
+from pdml.gallery.loading import Follower
 from pdml.gallery.removals import remove
-from pdml.gallery.store import Item
 from pdml.model.model import Model
 from pdml.network.embeddings import Embeddings
 from pdml.retrieval.search import search
@@ -58,41 +61,41 @@ def gallery(model_folder: Path, images: Path) -> str:
             lines.append(_alone(_exact, folder, queries))
             lines.append(f"faiss index built in {_alone(_build, folder):.0f} s")
             lines.append(_alone(_approximate, folder, queries))
-            update_approximate(folder, False, "cpu")
+            update_approximate(folder, False, model)
     return "\n  " + "\n  ".join(lines)
 
 
-def served(model_folder: Path, images: Path) -> str:
-    """A search over HTTP at 10,000 items, beside embedding its image."""
-    model, photos = pdml.load(model_folder, "cpu"), find_images(images)
-    uploads = [path.read_bytes() for path in photos[:20]]
-    with tempfile.TemporaryDirectory() as name:
-        index(photos[0], Path(name), model)
-        _store(next(_generated(model, real_embeddings(model, images)))[0], Path(name), 1)
-        words = [
-            "-c",
-            "import pdml.cli; pdml.cli.main()",
-            "serve",
-            "--gallery",
-            name,
-            "--port",
-            "0",
-        ]
-        with subprocess.Popen([sys.executable, *words], stderr=subprocess.PIPE) as server:
-            client = httpx.Client(base_url=server.stderr.readline().decode().split()[1].rstrip(","))
+def add_generated(model: Model, images: Path, folder: Path, count: int) -> None:
+    """Add `count` generated items to an existing gallery."""
+    batches = _generated(model, real_embeddings(model, images))
+    for first in range(0, count, 10_000):
+        _store(next(batches)[0][: count - first], folder, first + 1)
 
-            def post(path: str, **files: bytes) -> None:
-                client.post(path, files=files, timeout=60).raise_for_status()
 
-            own, bare, why = median_seconds(
-                lambda: [post("/search", image=upload) for upload in uploads],
-                lambda: [model.embed(upload) for upload in uploads],
-                lambda: post("/explain?figure=true", a=uploads[0], b=uploads[1]),
-                repeats=5,
-            )
-            server.terminate()
-    own, bare = own / len(uploads) * 1e3, bare / len(uploads) * 1e3
-    return f"{own:.0f} ms against {bare:.0f} ms, {own / bare:.2f} times; /explain {why:.2f} s"
+def following(model_folder: Path, images: Path, sizes: tuple[int, ...] = SIZES[:2]) -> str:
+    """What a change costs a server: its next snapshot and that one's first answer."""
+    model, photos, lines = pdml.load(model_folder, "cpu"), find_images(images), []
+    items, query = identified([Item(str(path)) for path in photos[1:9]]), model.embed(photos[0])
+    embedded = model.embed([item.path for item in items])
+    for size in sizes:
+        with tempfile.TemporaryDirectory(dir=".") as name:
+            index(photos[0], folder := Path(name), model)
+            add_generated(model, images, folder, size)
+            follower, times = Follower(folder, "cpu"), []
+            for row, item in enumerate(items):
+                steps = [
+                    partial(decide, folder, [Choice(item, "new")], model.identity, embedded[row]),
+                    follower.current,
+                    *[lambda: follower.current().query(query)] * 2,  # noqa: B023
+                    follower.current,
+                ]
+                times.append([seconds(step) * 1e3 for step in steps])
+        stored, shown, first, later, polled = map(statistics.median, zip(*times[1:], strict=True))
+        lines.append(
+            f"{size:,}: a decision is stored in {stored:.0f} ms and shows in {shown:.0f} ms; the "
+            f"next answer takes {first:.0f} ms against {later:.0f} ms; a poll {polled:.1f} ms"
+        )
+    return "\n  " + "\n  ".join(lines)
 
 
 def reindex(model_folder: Path, images: Path) -> str:
@@ -129,10 +132,11 @@ def _generated(model: Model, real: Embeddings) -> Iterator[tuple[Embeddings, Emb
 def _store(items: Embeddings, folder: Path, first: int) -> None:
     names = [f"/generated/{first + row:07}" for row in range(len(items))]
     labels = [str((first + row - 1) // PER_CLASS) for row in range(len(items))]
+    contents = list(map(digest, names))
     with writing(folder) as store:
-        store.add_vectors(names, items.floats())
-        for item in Item.listed(names, [None] * len(names), labels, names):
-            store.put(item, "/generated")
+        store.vectors.add(contents, items.floats())
+        for name, label, content in zip(names, labels, contents, strict=True):
+            store.put(Item(name, label=label, content=content), "/generated")
 
 
 def _alone(work: Callable, *arguments: object) -> object:
@@ -152,7 +156,8 @@ def _exact(folder: Path, queries: Embeddings) -> str:
 
 
 def _build(folder: Path) -> float:
-    return seconds(lambda: update_approximate(folder, True, "cpu"))
+    model = pdml.load(folder / "model", "cpu")
+    return seconds(lambda: update_approximate(folder, True, model))
 
 
 def _approximate(folder: Path, queries: Embeddings) -> str:
@@ -169,11 +174,11 @@ def _approximate(folder: Path, queries: Embeddings) -> str:
     flat.codes.resize(0)
     for levels in stored.embeddings.levels.split(10_000):
         flat.add(levels.flatten(1).contiguous().numpy())
-    [peer] = median_seconds(
+    [baseline] = median_seconds(
         lambda: flat.search(queries.levels[:1].flatten(1).numpy(), 10), repeats=5
     )
     own /= QUERIES
     return (
         f"approximate, with probabilities: {own * 1e3:.1f} ms against flat faiss's "
-        f"{peer * 1e3:.0f} ms, {peer / own:.1f} times faster; {recall:.1%} of the exact top ten"
+        f"{baseline * 1e3:.0f} ms, {baseline / own:.1f} times faster; {recall:.1%} of the exact top ten"
     )

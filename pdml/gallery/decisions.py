@@ -1,6 +1,6 @@
 """Recording, listing and undoing what the user decided. Each change is one short transaction."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from pdml.core.errors import PdmlError
 from pdml.gallery.database import reading, writing
 from pdml.gallery.embedding import require_model, store_embeddings, thumbnails_of
 from pdml.gallery.items import Item
+from pdml.gallery.listing import by_known_names
 from pdml.gallery.sql import as_box, as_text
 from pdml.gallery.store import LABEL, REJECT, RENAME, Labels, Store
 from pdml.images.reading import Box
@@ -68,6 +69,8 @@ def decide(
         require_model(store, model)
         if embeddings is not None:
             store_embeddings(store.vectors, items, embeddings, thumbnails)
+        known = by_known_names(items, store)
+        choices = [each._replace(item=item) for each, item in zip(choices, known, strict=True)]
         newer = [each for choice in choices for each in _newer_than(choice, store)]
         if newer:
             raise AlreadyDecided(newer)
@@ -76,10 +79,12 @@ def decide(
         for item, label, answer, _ in choices:
             if not item.content or (label is not None and not store.vectors.find(item.content)):
                 raise PdmlError(f"{item.path} has not been embedded, so it cannot be decided")
-            old = store.items("id = ?", item.id)[:1] or list(filter(None, [store.find(item)]))
-            if old and old[0].content != item.content:  # another photograph had this name
-                store.run("DELETE FROM decisions WHERE item = ?", old[0].id)
-            number = store.save(item._replace(repeat=old[0].repeat) if old else item).id
+            old = next(
+                iter(store.items("id = ? AND path = ?", item.id, item.path)), store.find(item)
+            )
+            if old and old.content != item.content:  # another photograph had this name
+                store.run("DELETE FROM decisions WHERE item = ?", old.id)
+            number = store.save(item._replace(repeat=old.repeat) if old else item).id
             kind, name = (REJECT, None) if label is None else (LABEL, _tidy_label(label))
             columns = {"label": name, "sequence": item.sequence, "model": model, "answer": answer}
             store.decide(batch, kind, number, **columns)
@@ -126,13 +131,6 @@ def decisions(folder: Path, after: int = 0) -> list[Decision]:
 def standing(history: Iterable[Decision]) -> list[Decision]:
     """The latest decision about each image."""
     return list({(each.path, each.box): each for each in history if each.path}.values())
-
-
-def renamed(folder: Path) -> Callable[[str, int], str]:
-    """A function from a label, and the id of a decision of its time, to the label's name today."""
-    with reading(folder) as store:
-        store.renamed("", 0)  # which reads the renames, so that it needs no connection later
-        return store.renamed
 
 
 def _newer_than(choice: Choice, store: Store) -> list[Decision]:

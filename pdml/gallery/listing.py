@@ -64,15 +64,13 @@ def list_source(
     if root and choice is not False and not has_labels:
         items = _with_recorded_labels(items, name, source, store)
     unlabelled = [each.path for each in nested if each.has_labels is False and each.path > name]
-    removed = [
-        each for each in store.fact(FOLDERS) or [] if not (is_named and is_under(name, each))
-    ]
+    removed = [each for each in store.fact(FOLDERS) or [] if not is_under(name, each)]
     items = [
         item._replace(label="") if is_under(item.path, *unlabelled) else item
         for item in items
         if not is_under(item.path, *removed) or store.find(item)
     ]
-    items, named = _by_known_names(identified(items, store.find), store), name if is_named else None
+    items, named = by_known_names(identified(items, store.find), store), name if is_named else None
     rows = store.items("label IS NULL")
     is_kept = name == source.path or has_labels is not None or bool(exclude)
     return Listing(
@@ -88,14 +86,15 @@ def list_source(
 
 
 def list_others(store: Store, listings: list[Listing]) -> Listing:
-    """The gallery's images that none of the listings has."""
+    """The gallery's images that stay although none of the listings has them."""
     listed = {item.key for each in listings for item in each.items}
     sources = {each.source for each in listings}
+    decided = {number for (number,) in store.run("SELECT item FROM decisions")}
     items = [
         item
         for item in store.items("1")
         if item.key not in listed and not stays_out(store, item, None)
-        if not sources.issuperset(store.labels_by_source(item) or [""])
+        if item.id in decided or not sources.issuperset(store.labels_by_source(item))
     ]
     return Listing(None, None, identified(items, lambda item: item))
 
@@ -182,7 +181,7 @@ def _folder(path: str) -> str:
     return path.rpartition("/")[0] or "/"
 
 
-def _by_known_names(items: list[Item], store: Store) -> list[Item]:
+def by_known_names(items: list[Item], store: Store) -> list[Item]:
     """A file that the store holds under another name, by way of a link, keeps that name."""
     own, disk = {item.path for item in items}, store.disk()
 

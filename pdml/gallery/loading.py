@@ -68,8 +68,8 @@ class Follower:
             latest = revision(self.folder)
             if self._gallery is None or latest != self._revision:
                 with reading(self.folder) as store:
-                    self._gallery = self._read(store)
-                    self._revision = latest if latest[0] < 0 else store.revision()
+                    latest = latest if latest[0] < 0 else store.revision()  # format 1 has no log
+                    self._gallery, self._revision = self._read(store), latest
             if not len(self._gallery) and not self.allow_empty:
                 raise PdmlError(
                     f"the gallery in {self.folder} holds no images: add some with `pdml index`"

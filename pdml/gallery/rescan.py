@@ -33,15 +33,18 @@ class Rescan:
         self.usable = {item.key: item for item in usable}
         self.offline: dict[int | None, Item] = {}
         self.moved: set[int | None] = set()
-        self.unsettled: set[int | None] = set()
+        self.strangers: set[int | None] = set()
+        """Rows that no source listed, and whose file is now another. Cameras reuse names."""
 
     def apply(self, listings: list[Listing]) -> int:
         """Returns how many images have left the gallery."""
         store = self.store
         held = [self._held(listing) for listing in listings]
-        self._follow_moves(listings)
+        targets = self._follow_moves(listings)
         for listing in listings:
             self._put(listing)
+        for number in targets | self.moved | self.strangers:
+            store.settle(number)
         dropped = sum(map(self._drop, listings, held))
         store.remember_mounts(item for item in self.usable.values() if item.content)
         if self.offline:
@@ -61,43 +64,49 @@ class Rescan:
             rows += self.store.listed_by(listing.source) if listing.path == listing.source else []
         return [row for row in dict.fromkeys(rows) if row.vector and (row.id or 0) <= self.newest]
 
-    def _follow_moves(self, listings: list[Listing]) -> None:
-        """Decisions go with a photograph to its new name, and not to another under its old one."""
+    def _follow_moves(self, listings: list[Listing]) -> set[int | None]:
+        """Decisions go with a photograph to its new name, and not to another under its old one.
+
+        Returns the rows of the new names.
+        """
         store = self.store
-        arrivals: dict[str, dict] = defaultdict(dict)
-        strangers: set[int | None] = set()  # rows whose name now belongs to another photograph
-        for listing in listings:
-            for item in listing.items:
-                old = store.find(item)
-                if (
-                    item.key in self.usable
-                    and item.content
-                    and (not old or old.content != item.content)
-                ):
-                    arrivals[item.content][item.key] = item, listing.source
-                    strangers |= {old.id} if old and not store.labels_by_source(old) else set()
-        moves = []
-        for content, new in arrivals.items():
-            left = list(filter(self._has_left, store.items("content = ?", content)))
-            for old, (item, source) in zip(left, new.values(), strict=False):
-                if not self._would_lose_label(old, item, source):
-                    numbers = store.run("SELECT id FROM decisions WHERE item = ?", old.id)
-                    moves.append((old, item, [number for (number,) in numbers]))
-        targets = [store.save(item).id for _, item, _ in moves]
-        carried = {number for _, _, numbers in moves for number in numbers}
-        for row in strangers.union(targets):
-            sql = "SELECT id FROM decisions WHERE item = ? AND kind != ?"
-            for (number,) in store.run(sql, row, REMOVE):
-                if number not in carried:
-                    store.undo(number)
-        for (old, _, numbers), target in zip(moves, targets, strict=True):
-            self.moved.add(old.id)
-            for number in numbers:
-                store.run("UPDATE decisions SET item = ? WHERE id = ?", target, number)
-        for old, _, _ in moves:
+        moves = [
+            (old, new)
+            for content, arrivals in self._arrivals(listings).items()
+            for old, (new, source) in zip(
+                self._departures(content), arrivals.values(), strict=False
+            )
+            if not self._would_lose_label(old, new, source)
+        ]
+        targets = {old.id: store.save(new).id for old, new in moves}
+        self.moved = set(targets)
+        replaced = self.strangers.union(targets.values())
+        sql = "SELECT id, item, kind FROM decisions WHERE item"
+        for number, row, kind in store.run(sql) if replaced else []:
+            if row in targets:
+                store.run("UPDATE decisions SET item = ? WHERE id = ?", targets[row], number)
+            elif kind != REMOVE and row in replaced:
+                store.undo(number)
+        for old, _ in moves:
             if old.key not in self.usable:
                 store.drop(old)
-        self.unsettled = strangers.union(targets, self.moved)
+        return set(targets.values())
+
+    def _arrivals(self, listings: list[Listing]) -> dict[str, dict]:
+        """For each content, the items and sources that have it under a new name, by their keys."""
+        arrivals: dict[str, dict] = defaultdict(dict)
+        for listing in listings:
+            for item in listing.items:
+                old = self.store.find(item)
+                if item.key not in self.usable or item.content in ("", old and old.content):
+                    continue
+                arrivals[item.content][item.key] = item, listing.source
+                if old and not self.store.labels_by_source(old):
+                    self.strangers.add(old.id)
+        return arrivals
+
+    def _departures(self, content: str) -> list[Item]:
+        return list(filter(self._has_left, self.store.items("content = ?", content)))
 
     def _has_left(self, old: Item) -> bool:
         if (now := self.usable.get(old.key)) and now.content:
@@ -126,12 +135,9 @@ class Rescan:
             if listing.source is None:
                 store.settle(store.save(item).id)
                 continue
-            row = store.find(item)
-            if row and row.label is None and listing.named:
+            if listing.named and (row := store.find(item)) and row.label is None:
                 restore(store, row, listing.named)
             store.put(item, listing.source, since[item.label], listing.overrules)
-            if row and row.id in self.unsettled:
-                store.settle(row.id)
 
     def _since(self, listing: Listing, label: str) -> int:
         """From which decision on renames apply to a label that the source now gives.
@@ -148,40 +154,37 @@ class Rescan:
     def _drop(self, listing: Listing, held: list[Item]) -> int:
         """Drop what the listing's source no longer has, unless that is much of it."""
         store, listed = self.store, {item.key for item in listing.items}
+        held = [row for row in held if row.id not in self.moved]
         is_table = listing.source and kind_of(Path(listing.source)) == "table"
-        lost = []
-        for row in held:
-            if row.id in self.moved or (row.key in self.usable and row.id not in self.unsettled):
-                continue
-            if (
-                row.key in self.usable
-                or self.disk.has(row.path)
-                or (is_table and row.key not in listed)
-            ):
-                if row.key not in listed and listing.source:
-                    store.unlist(row, listing.source)
-            elif self.disk.is_offline(row.path) and not self.drop_missing:
-                self.offline[row.id] = row
-            else:
-                store.drop(row)
-            if row.label is not None and not store.items("id = ? AND label IS NOT NULL", row.id):
-                lost.append(row)
-        unasked = [row for row in lost if not _is_left_out(row, listing)]
+        absent = [row for row in held if row.key not in self.usable]
+        for row in absent:
+            if row.key not in listed and (is_table or self.disk.has(row.path)):
+                store.unlist(row, listing.source or "")
+            elif not self.disk.has(row.path):  # an unreadable file keeps its old vector
+                if self.drop_missing or not self.disk.is_offline(row.path):
+                    store.drop(row)
+                else:
+                    self.offline[row.id] = row
+        lost = [
+            row
+            for row in absent + [each for each in held if each.id in self.strangers]
+            if row.label is not None and not store.items("id = ? AND label IS NOT NULL", row.id)
+        ]
+        unasked = [row.path for row in lost if not _is_left_out(row.path, listing)]
         if len(unasked) > _FEW and not self.drop_missing:
             rest = store.value("SELECT count(*) FROM listings WHERE source = ?", listing.source)
-            total = len(held) if listing.path == listing.source else rest + len(lost)
+            total = rest + len(lost) if listing.source else len(held)
             if len(unasked) > total / 2:
                 raise PdmlError(
-                    f"{len(unasked):,} of the {total:,} images from {listing.source or 'review'} "
-                    f"would leave the gallery, such as {unasked[0].path}. If a drive is offline, "
+                    f"{len(unasked):,} of the {total:,} images from {listing.source or 'reviews'} "
+                    f"would leave the gallery, such as {unasked[0]}. If a drive is offline, "
                     "connect it. If they are meant to go, pass --drop-missing."
                 )
         return len(lost)
 
 
-def _is_left_out(row: Item, listing: Listing) -> bool:
+def _is_left_out(path: str, listing: Listing) -> bool:
     """Whether the user's --exclude, or a recycle bin's name, is why an image is not listed."""
-    parts = Path(row.path.removeprefix(f"{listing.path}/")).parts
-    return bool(listing.skip and listing.skip(Path(row.path))) or (
-        parts[0] != "/" and any(map(is_hidden, parts))
-    )
+    _, is_inside, rest = path.partition(f"{listing.path}/")
+    is_in_bin = is_inside and any(map(is_hidden, Path(rest).parts))
+    return bool(is_in_bin or (listing.skip and listing.skip(Path(path))))

@@ -16,7 +16,7 @@ import pytest
 
 import pdml
 from pdml import PdmlError
-from pdml.gallery import index as indexing
+from pdml.gallery import update as indexing
 from pdml.gallery.database import reading, writing
 from pdml.gallery.index import index
 from pdml.gallery.items import Item

@@ -146,7 +146,7 @@ class History:
         pdml.index(photo.path, self.gallery, self.models[self.model])
 
     def relabel_or_reject(self):
-        photo, label = self.pick(is_out=False), self.rng.choice(["a", "x", "y", None])
+        photo, label = self.pick(is_out=False), self.rng.choice(["keep", "x", "y", None])
         gallery = self.follower.current()
         item = item_at(gallery.table, gallery.paths.index(str(photo.path)))
         decide(self.gallery, [Choice(item, label, replaces=10**6)], gallery.model.identity)

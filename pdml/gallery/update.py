@@ -1,0 +1,147 @@
+"""One run of `index` or `reindex`: list, embed what is new, and change the gallery at once."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from pdml.core.errors import PdmlError
+from pdml.gallery.approximate_file import purge_approximate
+from pdml.gallery.calibration import Calibration
+from pdml.gallery.database import reading
+from pdml.gallery.embedding import adopt_model, embed_into, require_model, writing_for
+from pdml.gallery.items import Item, content_numbers
+from pdml.gallery.listing import Listing
+from pdml.gallery.paths import Disk
+from pdml.gallery.rescan import Rescan
+from pdml.gallery.sql import as_text
+from pdml.gallery.store import Store
+from pdml.gallery.vectors import Vectors
+from pdml.model.model import Model
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 5  # a run starts again if a file changes under it, or another run drops its vectors
+
+
+def update(
+    folder: Path,
+    model: Model,
+    list_all: Callable[[Store, Disk], list[Listing]],
+    skip_unreadable: bool,
+    drop_missing: bool,
+    may_switch: bool = False,
+) -> None:
+    """Other writers wait only for the last step.
+
+    Args:
+        list_all: makes the listings from a view of the gallery.
+        may_switch: whether the gallery may move to `model`, if that is not its own.
+    """
+    embedded = 0
+    for _ in range(_ATTEMPTS):
+        with reading(folder, missing_ok=True) as store:
+            disk, vectors = store.disk(), Vectors(store, model.identity)
+            listings, newest = (
+                list_all(store, disk),
+                store.value("SELECT coalesce(max(id), 0) FROM items"),
+            )
+            wanted = [i for each in listings for i in _wanted(each, store, disk, drop_missing)]
+            by_name = {item.content or item.path: item for item in wanted}
+            lacking = [i for i in by_name.values() if vectors.read(i.content, model.shape) is None]
+        failed = {i.content or i.path for i in embed_into(folder, lacking, model, skip_unreadable)}
+        embedded += len(lacking) - len(failed)
+        usable = [item for item in wanted if (item.content or item.path) not in failed]
+        if failed and not usable:
+            raise PdmlError(f"none of the images in {listings[0].path or folder} could be read")
+        with writing_for(folder, model) as store:
+            vectors, is_switch = (
+                Vectors(store, model.identity),
+                store.fact("model") != model.identity,
+            )
+            if not may_switch:
+                require_model(store, model.identity)
+            others = store.items("id > ? AND label IS NOT NULL", newest) if is_switch else []
+            if not all(vectors.find(item.content) for item in usable + others):
+                continue
+            adopt_model(store, model)
+            usable += [item for each in listings for item in each.items if item.key in each.out]
+            dropped = Rescan(store, disk, usable, newest, drop_missing).apply(listings)
+            if is_switch:
+                dropped += _leave_old_model(store, drop_missing)
+            has_lost_vectors = bool(
+                store.value("SELECT 1 FROM maybe_unused WHERE keep_until = 0 AND vector")
+            )
+            break
+    else:
+        raise PdmlError(
+            "the images keep changing while they are read: try again when they are still"
+        )
+    if has_lost_vectors and not is_switch:
+        purge_approximate(folder)
+    _report(folder, listings, embedded, dropped)
+
+
+def _wanted(listing: Listing, store: Store, disk: Disk, drop_missing: bool) -> list[Item]:
+    """The items that need a vector. A missing file is an error only in a CSV that the user gave."""
+
+    def is_excused(item: Item) -> bool:
+        if item.content or Path(item.path).exists():
+            return False
+        is_known = store.find(item) and (drop_missing or disk.is_offline(item.path))
+        return bool(is_known or not listing.named)
+
+    return [item for item in listing.items if item.key not in listing.out and not is_excused(item)]
+
+
+def _leave_old_model(store: Store, drop_missing: bool) -> int:
+    """Forget all that the old model made, and return how many images could not come along."""
+    old = [
+        each for each in store.items("vector") if each.vector != store.vectors.find(each.content)
+    ]
+    lost = [item for item in old if item.label is not None]
+    if lost and not drop_missing:
+        raise PdmlError(
+            f"{len(lost):,} images are offline or unreadable, such as {lost[0].path}, so the new "
+            "model cannot embed them. Bring them back, or pass --drop-missing."
+        )
+    for item in old:
+        store.drop(item)
+    store.run("INSERT INTO maybe_unused SELECT vector, 0 FROM inbox")
+    store.run("UPDATE inbox SET vector = NULL")
+    if facts := store.fact("approximate"):
+        store.set_fact("approximate", facts | {"stale": True})
+    if calibration := Calibration.stored_in(store):
+        store.set_fact("calibration", None)
+        promise = f" --precision {calibration.precision:g}" if calibration.precision else ""
+        log.warning(
+            "The probabilities and the threshold were calibrated for the old model, and have been "
+            "reset. Run `pdml calibrate%s` again.",
+            promise,
+        )
+    return len(lost)
+
+
+def _report(folder: Path, listings: list[Listing], embedded: int, dropped: int) -> None:
+    items = [item for each in listings for item in each.items if item.content]
+    labels = sorted({item.label for item in items if item.label})
+    found = f"{len(labels):,} labels, such as {labels[0]!r}" if labels else "no labels"
+    log.info("Found %s images with %s.", f"{len(items):,}", found)
+    if out := sorted({key[0] for each in listings for key in each.out}):
+        log.info(
+            "%d of them stay out, because you removed or rejected them, such as %s. To bring one "
+            "back, index it by name.",
+            *(len(out), out[0]),
+        )
+    with reading(folder) as store:
+        count = f"{len(store):,}"
+        log.info("%s holds %s images: %d embedded, %d dropped.", folder, count, embedded, dropped)
+        if len(store) and (calibration := Calibration.stored_in(store)):
+            rows = store.raw("SELECT content, label FROM items WHERE label IS NOT NULL")
+            contents, names = zip(*rows, strict=True)
+            table = pd.DataFrame(
+                {"content": content_numbers(contents), "label": map(as_text, names)}
+            )
+            for warning in calibration.warnings(table):
+                log.warning(warning)
