@@ -180,5 +180,6 @@ def _approximate(folder: Path, queries: Embeddings) -> str:
     own /= QUERIES
     return (
         f"approximate, with probabilities: {own * 1e3:.1f} ms against flat faiss's "
-        f"{baseline * 1e3:.0f} ms, {baseline / own:.1f} times faster; {recall:.1%} of the exact top ten"
+        f"{baseline * 1e3:.0f} ms, {baseline / own:.1f} times faster; "
+        f"{recall:.1%} of the exact top ten"
     )

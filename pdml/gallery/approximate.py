@@ -17,11 +17,12 @@ from pdml.gallery.folder import APPROXIMATE_FILE
 from pdml.gallery.store import Store
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
+from pdml.retrieval.reranking import SHORTLIST
 from pdml.retrieval.search import Neighbours, search
 
 log = logging.getLogger(__name__)
 
-_SHORTEST, _SPARE = 100, 30  # a shortlist holds all that `search` re-ranks, and some more
+_SPARE = 30  # items on a shortlist beyond those that are asked for or re-ranked
 _AIM, _QUERIES = 0.98, 100  # the recall of the top ten that the probes must reach, and on how many
 _LEAST_SCANNED = 2000  # items that a search should look at
 _BATCH = 8192  # vectors sent to the worker at once
@@ -88,7 +89,7 @@ class Shortlists:
 
     def neighbours(self, queries: Embeddings, k: int) -> Neighbours:
         k, parts = min(k, len(self.items)), []
-        request = Lists.search, self._vectors(queries), max(k, _SHORTEST) + _SPARE
+        request = Lists.search, self._vectors(queries), max(k, SHORTLIST) + _SPARE
         try:
             shortlists = self.worker.call(*request)
         except BrokenProcessPool:

@@ -9,8 +9,7 @@ from typing import Literal
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.images.manifest import SPLITS, any_file_name, boxes, with_test_set
-from pdml.images.reading import Box
+from pdml.images.manifest import SPLITS, any_file_name, with_test_set
 from pdml.sources import archives
 from pdml.sources.folders import (
     are_splits,
@@ -110,19 +109,6 @@ def list_images(
         return table.assign(label=folder_labels(images, root)), root
     except PdmlError as error:
         raise UnclearLabels(str(error)) from None
-
-
-@any_file_name()
-def list_queries(sources: list[Path]) -> tuple[list[str], list[Box | None]]:
-    """The paths and boxes of images, given one by one or as folders and CSV files."""
-    tables = [
-        list_images(source, has_labels=False)[0]
-        if kind_of(source) in ("folder", "table")
-        else pd.DataFrame({"path": [str(source)]})
-        for source in sources
-    ]
-    paths = [path for table in tables for path in table["path"]]
-    return paths, [box for table in tables for box in boxes(table)]
 
 
 def _without(table: pd.DataFrame, skip: Skip | None) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,11 +17,11 @@ from pdml.gallery.inbox import Inbox
 from pdml.gallery.index import create
 from pdml.gallery.items import Item, identified, item_at
 from pdml.gallery.loading import Follower
-from pdml.network.embeddings import Patches
+from pdml.network.patches import PatchHead, PatchLayout
 from pdml.network.storage import save_network
 from pdml.sources import hashes
 from pdml.sources.custom import list_custom
-from tests.support import labels_in, random_network
+from tests.support import PHOTOS, labels_in, random_network
 
 
 @pytest.fixture
@@ -188,26 +187,23 @@ def test_ids_never_name_another_image(photos, folder, model, new):
     assert len(ids) == 12 and not ids & set(first["public_id"]) and {*map(len, ids)} == {32}
 
 
-def test_patches_stay_on_disk_until_they_are_asked_for(photos, model, tmp_path, monkeypatch):
-    def packed(items):
-        return (items.vectors[:, :8] * 100 + 128).to(torch.uint8)
-
-    def with_patches(*given):
-        return replace(items := embed(*given), patches=Patches.of(packed(items)))
-
-    embed, folder = model.embed, tmp_path / "gallery"
-    monkeypatch.setattr(model, "embed", with_patches)
+def test_patches_stay_on_disk_and_reach_the_exported_rows(photos, new, tmp_path):
+    network, folder = random_network(**PHOTOS), tmp_path / "gallery"
+    network.patch_head = PatchHead(PatchLayout(128, (0, 1), 16, 32), network.backbone)
+    network.patch_head.weights.fill_(0.25)
+    save_network(network, tmp_path / "model")
+    model = pdml.load(tmp_path / "model", "cpu")
     pdml.index(photos, folder, model)
-    items = pdml.load_gallery(folder, "cpu").embeddings
-    assert items[[7, 2]].patches.read().equal(packed(items[[7, 2]]))
-    pytest.importorskip("pyarrow")
+    gallery, query = pdml.load_gallery(folder, "cpu"), model.embed(new[0].path)
+    items, packed = gallery.embeddings, model.embed(gallery.paths).patches.read()
+    assert items[[7, 2]].patches.read().equal(packed[[7, 2]])
     pdml.export_parquet(folder, tmp_path / "rows.parquet")
     rows = pd.read_parquet(tmp_path / "rows.parquet")
-    assert b"".join(rows["patches"]) == packed(items).numpy().tobytes()
+    assert pdml.rank(model, query, rows).matches == gallery.query(query)[0].matches
     with pytest.raises(PdmlError, match="column patches"):
-        pdml.rank(model, items[0], rows.drop(columns="patches"))
+        pdml.rank(model, query, rows.drop(columns="patches"))
     pdml.remove(photos / "a", folder)
-    assert not items[:6].patches.read().any() and items[6:].patches.read().equal(packed(items[6:]))
+    assert not items[:6].patches.read().any() and items[6:].patches.read().equal(packed[6:])
     shutil.rmtree(folder)
     pdml.index(photos, folder, model)
     assert not items.patches.read().any()

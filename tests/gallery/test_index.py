@@ -208,7 +208,8 @@ def test_a_pretrained_backbone_needs_no_project(photos, run, weights, tmp_path, 
     gallery = pdml.load_gallery("gallery", "cpu")
     images = gallery.model.explain(*gallery.paths[:2]).images
     features = offline(VIT, True, img_size=64, num_classes=0).eval()(2 * images - 1)
-    torch.testing.assert_close(gallery.vectors[:2], torch.nn.functional.normalize(features))
+    expected = torch.nn.functional.normalize(features)
+    torch.testing.assert_close(gallery.vectors[:2], expected, atol=0.01, rtol=0)  # in 16 bits
 
 
 def test_the_commands_search_and_explain(photos, folder, run, tmp_path):
@@ -228,6 +229,8 @@ def test_the_commands_search_and_explain(photos, folder, run, tmp_path):
     assert run(*explain, tmp_path / "why.png").count("of the likeness") in (3, 4, 5)
     third = "--rather-than", photos / "b/000.jpg"
     assert "favours the second image" in run(*explain, tmp_path / "why.png", *third)
+    save_network(random_network(), tmp_path / "with a graph")
+    third += "--model", tmp_path / "with a graph"
     for figure in ("nodes", "graph"):
         assert run(*explain, tmp_path / "why.png", *third, "--figure", figure).count(" node ") == 5
     with pytest.raises(PdmlError, match="overwrite"):
