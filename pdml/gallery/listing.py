@@ -1,5 +1,6 @@
 """What a source holds now, as the items of a gallery. Nothing here changes the gallery."""
 
+import glob
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -47,13 +48,11 @@ def list_source(
     sources = store.sources()
     source, name = source_of(path, sources)
     own = sources.get(name, Source(name))
-    choice = next(
-        (c for c in (has_labels, own.has_labels, source.has_labels) if c is not None), None
-    )
-    patterns = tuple(
-        filter(None, dict.fromkeys([*(() if "" in exclude else own.exclude), *exclude]))
-    )
-    sources[name] = own = own._replace(has_labels=choice, exclude=patterns)
+    choices = (has_labels, own.has_labels, source.has_labels)
+    choice = next((each for each in choices if each is not None), None)
+    patterns = [] if "" in exclude else list(own.exclude)
+    patterns += [_from_source(each, name) for each in exclude if Path(each).parts]
+    sources[name] = own = own._replace(has_labels=choice, exclude=tuple(dict.fromkeys(patterns)))
     nested = [each for each in sources.values() if is_under(each.path, source.path)]
     skip = _excluder(nested)
     try:
@@ -111,13 +110,20 @@ def source_of(path: Path, sources: dict[str, Source]) -> tuple[Source, str]:
     return sources.get(name, Source(name, root="")), name
 
 
+def _from_source(pattern: str, source: str) -> str:
+    """A path that leads into the source is kept from there on, so that the source can move."""
+    inside = [each for each in spellings(Path(pattern)) if each.startswith(f"{source}/")]
+    is_path = inside and len(Path(pattern).parts) > 1
+    return inside[0].removeprefix(f"{source}/") if is_path else pattern
+
+
 def _excluder(sources: list[Source]) -> Skip | None:
     """A pattern matches the end of a file's path, or of a folder's path inside the source."""
     rules = [(Path(each.path), pattern) for each in sources for pattern in each.exclude]
 
     def skip(path: Path) -> bool:
         return any(
-            each.match(pattern)
+            each.match(pattern) or each.match(glob.escape(pattern))
             for source, pattern in rules
             if path.is_relative_to(source) or source.is_file()
             for each in (path, *path.parents)

@@ -78,7 +78,7 @@ def update(
         raise PdmlError(
             "the images keep changing while they are read: try again when they are still"
         )
-    if has_lost_vectors and not is_switch:
+    if (has_lost_vectors or may_switch) and not is_switch:  # `reindex` also makes up for a kill
         purge_approximate(folder)
     _report(folder, listings, embedded, dropped)
 

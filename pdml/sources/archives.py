@@ -22,7 +22,7 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOF
 
 
 def require_archive(path: Path) -> None:
-    """Refuse a file that is not an archive. A web page is the usual impostor."""
+    """Refuse a file that is not an archive, such as the web page of a failed download."""
     with path.open("rb") as file:
         start = file.read(512)
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
@@ -55,7 +55,7 @@ def _unpack(archive: Path, folder: Path) -> None:
         require_archive(archive)
         with atomic(folder) as partial:
             partial.mkdir()
-            # Tar comes first: one that holds a zip file can pass for a zip file.
+            # Tar comes first: one that holds a zip file can be mistaken for a zip file.
             (_untar if tarfile.is_tarfile(archive) else _unzip)(archive, partial)
     except _TooLargeError as error:
         raise PdmlError(f"Cannot unpack {archive}: {error}.") from None
@@ -80,7 +80,7 @@ class _TooLargeError(Exception):
 def _within_room(
     members: Iterable[T], size: Callable[[T], int], archive: Path, folder: Path
 ) -> Iterator[T]:
-    """The members, for as long as the sizes that their headers declare fit."""
+    """Yield the members, and raise an error once their declared sizes exceed the limit."""
     limit = max(ALWAYS_ALLOWED, MAX_GROWTH * archive.stat().st_size)
     free, total = shutil.disk_usage(folder).free, 0
     for member in members:

@@ -73,8 +73,8 @@ def lists_labelled_images(path: Path) -> bool:
         if "likeliest_label" in header:
             return False
         columns = _columns(header)
-        place, rows = columns.index("path"), _rows(text, delimiter, strict=False)
-        cells = (cell for _, row in rows for cell in row[place : place + 1])
+        position, rows = columns.index("path"), _rows(text, delimiter, strict=False)
+        cells = (cell for _, row in rows for cell in row[position : position + 1])
         return "label" in columns and any(_image(path.parent, cell).is_file() for cell in cells)
     except (PdmlError, OSError):
         return False
@@ -176,7 +176,7 @@ def _positions(header: list[str]) -> dict[str, int]:
 
 
 def _require(valid: pd.Series, cells: pd.Series, fix: str) -> None:
-    """Name the first cell that is not valid, and how to put it right."""
+    """Raise an error that names the first invalid cell, and how to correct it."""
     if not valid.all():
         line = valid.idxmin()
         value = repr(cells[line][:60]) if cells[line] else "empty"

@@ -171,6 +171,8 @@ def test_exclusions_are_remembered_and_recycle_bins_skipped(shop):
     pdml.reindex(shop / "gallery")
     assert shop.labels() == expected
     assert len(shop.index("d", exclude=["", "old"])) == 3
+    shop.add("d/tern/[draft].jpg")
+    assert len(shop.index("d", exclude=[str(shop / "d/../d/gull"), "[draft].jpg"])) == 1
 
 
 def test_a_label_outlasts_changes_around_its_folder(shop):
