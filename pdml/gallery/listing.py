@@ -22,7 +22,7 @@ from pdml.sources.walk import Skip, is_hidden
 @dataclass(frozen=True)
 class Listing:
     source: str | None
-    """None for the gallery's images that no source at hand lists, such as those of a review."""
+    """None for the gallery's images that no other listing covers, such as those of a review."""
     path: str | None
     """What was listed: the source, or a part of a folder that was indexed before."""
     items: list[Item]
@@ -47,13 +47,10 @@ def list_source(
     """A folder, CSV or file, with the settings that the gallery remembers for it and new ones."""
     sources = store.sources()
     source, name = source_of(path, sources)
-    own = sources.get(name, Source(name))
-    choices = (has_labels, own.has_labels, source.has_labels)
-    choice = next((each for each in choices if each is not None), None)
-    patterns = [] if "" in exclude else list(own.exclude)
-    patterns += [_from_source(each, name) for each in exclude if Path(each).parts]
-    sources[name] = own = own._replace(has_labels=choice, exclude=tuple(dict.fromkeys(patterns)))
+    own = sources[name] = _with_options(sources.get(name, Source(name)), has_labels, exclude)
     nested = [each for each in sources.values() if is_under(each.path, source.path)]
+    choices = {each.path: each.has_labels for each in nested if each.has_labels is not None}
+    choice = choices.get(max((each for each in choices if is_under(name, each)), default=""))
     skip = _excluder(nested)
     try:
         table, root = _list(Path(name), source, Labels(store), choice, skip)
@@ -62,7 +59,9 @@ def list_source(
     items = items_of(table[table["is_gallery"]] if "is_gallery" in table else table)
     if root and choice is not False and not has_labels:
         items = _with_recorded_labels(items, name, source, store)
-    unlabelled = [each.path for each in nested if each.has_labels is False and each.path > name]
+    if source.root and not any(item.label for item in items):
+        root = Path(source.root)  # a folder without labels stays so when the gallery gains some
+    unlabelled = [each for each in choices if not choices[each] and each.startswith(f"{name}/")]
     removed = [each for each in store.fact(FOLDERS) or [] if not is_under(name, each)]
     items = [
         item._replace(label="") if is_under(item.path, *unlabelled) else item
@@ -99,7 +98,10 @@ def list_others(store: Store, listings: list[Listing]) -> Listing:
 
 
 def source_of(path: Path, sources: dict[str, Source]) -> tuple[Source, str]:
-    """The outermost indexed folder whose scan reaches the path, or else its own; and its name."""
+    """The outermost indexed folder whose scan reaches the path, and the path's name in it.
+
+    A path that no scan reaches is a source of its own.
+    """
     for name in spellings(path) if kind_of(path) != "table" else []:
         for parent in map(str, reversed(Path(name).parents)):
             if parent in sources and not any(map(is_hidden, Path(name).relative_to(parent).parts)):
@@ -108,6 +110,13 @@ def source_of(path: Path, sources: dict[str, Source]) -> tuple[Source, str]:
                     return sources[parent], name
     name = str(path.resolve())
     return sources.get(name, Source(name, root="")), name
+
+
+def _with_options(source: Source, has_labels: bool | None, exclude: Sequence[str]) -> Source:
+    patterns = [] if "" in exclude else list(source.exclude)
+    patterns += [_from_source(each, source.path) for each in exclude if Path(each).parts]
+    choice = source.has_labels if has_labels is None else has_labels
+    return source._replace(has_labels=choice, exclude=tuple(dict.fromkeys(patterns)))
 
 
 def _from_source(pattern: str, source: str) -> str:
@@ -164,14 +173,14 @@ def _with_recorded_labels(items: list[Item], name: str, source: Source, store: S
                 "images. Repair it, or pass --labels to take the folders' names as labels."
             )
         return items
-    recorded: dict[str, str] = {}
+    recorded = {source.root: ""}
     for path, label in rows:
-        if _folder(path) not in recorded and Path(path).exists():
+        if not recorded.get(_folder(path)) and (not label or Path(path).exists()):
             recorded[_folder(path)] = label and tidy(label)
     roots = {Path(each).parents[label.count("/")] for each, label in recorded.items() if label}
     guessed = {_folder(item.path): item.label for item in items}
     # A lone folder without a label becomes a class once a second class appears beside it.
-    has_grown = any(label and each not in recorded for each, label in guessed.items())
+    has_grown = any(label and recorded.get(each) != "" for each, label in guessed.items())
 
     @cache
     def label_for(folder: str) -> str:

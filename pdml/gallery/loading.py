@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import secrets
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from pdml.core.errors import PdmlError
 from pdml.gallery.approximate import Shortlists
 from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import reading, revision
-from pdml.gallery.folder import damaged, model_in
+from pdml.gallery.folder import FORMAT_1_FILE, damaged, incoming_model, model_in
 from pdml.gallery.gallery import Gallery
 from pdml.gallery.items import Item, content_numbers
 from pdml.gallery.sql import as_box, as_text
@@ -65,16 +66,25 @@ class Follower:
 
     def current(self) -> Gallery:
         with self._lock:
-            latest = revision(self.folder)
-            if self._gallery is None or latest != self._revision:
-                with reading(self.folder) as store:
-                    latest = latest if latest[0] < 0 else store.revision()  # format 1 has no log
-                    self._gallery, self._revision = self._read(store), latest
+            while self._gallery is None or revision(self.folder) != self._revision:
+                before = self._state()
+                try:
+                    with reading(self.folder) as store:
+                        is_format_1 = (self.folder / FORMAT_1_FILE).exists()
+                        latest = before[0] if is_format_1 else store.revision()
+                        self._gallery, self._revision = self._read(store), latest
+                    break
+                except PdmlError:
+                    if self._state() == before:  # else a change of model came between the reads
+                        raise
             if not len(self._gallery) and not self.allow_empty:
                 raise PdmlError(
                     f"the gallery in {self.folder} holds no images: add some with `pdml index`"
                 )
             return self._gallery
+
+    def _state(self) -> tuple:
+        return revision(self.folder), list(self.folder.glob(incoming_model(Path(), "*").name))
 
     def _read(self, store: Store) -> Gallery:
         model = self._model = stored_model(store, self.device, self._model)
@@ -150,7 +160,7 @@ def stored_model(store: Store, device: str, loaded: Model | None = None) -> Mode
 
 def read_table(store: Store, condition: str = "1", *values: object) -> pd.DataFrame:
     """The gallery's images in the order in which they came, as `Gallery.table` holds them."""
-    secret = (store.fact("secret") or store.fact("revision")).encode()
+    secret = (store.fact("secret") or store.fact("revision") or secrets.token_hex(16)).encode()
     cursor = store.raw(
         "SELECT id, coalesce(vector, 0), path, label, sequence, box, content, stamp FROM items"
         f" WHERE +label IS NOT NULL AND {condition} ORDER BY id",

@@ -76,7 +76,7 @@ def view_format_2(store: Store) -> None:
     """Let this connection read a gallery of format 2 as format 3, without changing its file."""
     views = _FROM_FORMAT_2 | {
         "vectors": "SELECT *, NULL AS checksum FROM main.vectors",
-        "changes": """SELECT 0 AS number, NULL AS item, json AS token
+        "changes": """SELECT 0 AS number, NULL AS item, max(json) AS token
             FROM facts WHERE CAST(name AS TEXT) = 'revision'""",
     }
     for name, columns in _TABLES.items():

@@ -17,7 +17,7 @@ from pdml.gallery.paths import Disk
 from pdml.gallery.rescan import Rescan
 from pdml.gallery.sql import as_text
 from pdml.gallery.store import Store
-from pdml.gallery.vectors import Vectors
+from pdml.gallery.vectors import Vectors, is_any_released
 from pdml.model.model import Model
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def update(
     drop_missing: bool,
     may_switch: bool = False,
 ) -> None:
-    """Other writers wait only for the last step.
+    """Bring a gallery up to date. Other writers wait only while its changes are stored.
 
     Args:
         list_all: makes the listings from a view of the gallery.
@@ -43,10 +43,7 @@ def update(
     for _ in range(_ATTEMPTS):
         with reading(folder, missing_ok=True) as store:
             disk, vectors = store.disk(), Vectors(store, model.identity)
-            listings, newest = (
-                list_all(store, disk),
-                store.value("SELECT coalesce(max(id), 0) FROM items"),
-            )
+            listings, newest = list_all(store, disk), store.value("SELECT max(id) FROM items") or 0
             wanted = [i for each in listings for i in _wanted(each, store, disk, drop_missing)]
             by_name = {item.content or item.path: item for item in wanted}
             lacking = [i for i in by_name.values() if vectors.read(i.content, model.shape) is None]
@@ -56,10 +53,8 @@ def update(
         if failed and not usable:
             raise PdmlError(f"none of the images in {listings[0].path or folder} could be read")
         with writing_for(folder, model) as store:
-            vectors, is_switch = (
-                Vectors(store, model.identity),
-                store.fact("model") != model.identity,
-            )
+            vectors = Vectors(store, model.identity)
+            is_switch = store.fact("model") != model.identity
             if not may_switch:
                 require_model(store, model.identity)
             others = store.items("id > ? AND label IS NOT NULL", newest) if is_switch else []
@@ -70,14 +65,10 @@ def update(
             dropped = Rescan(store, disk, usable, newest, drop_missing).apply(listings)
             if is_switch:
                 dropped += _leave_old_model(store, drop_missing)
-            has_lost_vectors = bool(
-                store.value("SELECT 1 FROM maybe_unused WHERE keep_until = 0 AND vector")
-            )
+            has_lost_vectors = is_any_released(store)
             break
     else:
-        raise PdmlError(
-            "the images keep changing while they are read: try again when they are still"
-        )
+        raise PdmlError("the images keep changing while they are read: try again later")
     if (has_lost_vectors or may_switch) and not is_switch:  # `reindex` also makes up for a kill
         purge_approximate(folder)
     _report(folder, listings, embedded, dropped)

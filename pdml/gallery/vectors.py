@@ -84,6 +84,11 @@ def patch_bytes(database: Database, number: int) -> int:
     return database.value("SELECT length(patches) FROM details WHERE vector = ?", number) or 0
 
 
+def is_any_released(database: Database) -> bool:
+    """Whether an image has stopped using its vector in this transaction."""
+    return bool(database.value("SELECT 1 FROM maybe_unused WHERE keep_until = 0 AND vector"))
+
+
 def drop_unused(database: Database) -> None:
     """Delete the vectors that images have stopped using, and those that waited too long."""
     is_used = """EXISTS (SELECT 1 FROM items WHERE items.vector = maybe_unused.vector)

@@ -16,7 +16,10 @@ Parts = tuple[str, ...]
 # Query and gallery folders are not a layout of ours, but they must not be taken for classes.
 _ROLES = SPLIT_NAMES | {"query": "query", "gallery": "gallery"}
 _CATCH_ALLS = {"other", "others", "misc", "unknown", "unsorted"}
-_CAMERA_FOLDER = re.compile(r"DCIM|[1-9]\d\d[A-Z_][0-9A-Z_]{4}")
+_NOT_A_CLASS = re.compile(
+    r"DCIM|[1-9]\d\d[A-Z_][0-9A-Z_]{4}|(?i:inbox|new|unsorted|photos|pictures|images|downloads)"
+)
+"""A camera's folders, and others that a lone folder of unsorted photographs is often called."""
 _KINDS = "set|data|dataset|split|images|imgs|photos"
 _ROLE_NAME = re.compile(rf"(?:(.+)[ _-])?({'|'.join(_ROLES)})(?:[ _-]?(?:{_KINDS}|20\d\d))?")
 
@@ -65,7 +68,7 @@ def label_root(
 
     best = max(roots, key=recognised) if len(roots) > 1 else common
     is_class = known if source.is_dir() else tidy(common.name) in known
-    is_class = is_class and not _CAMERA_FOLDER.fullmatch(common.name)
+    is_class = is_class and not _NOT_A_CLASS.fullmatch(common.name)
     return common.parent if folders == {best} and (has_labels or is_class) else best
 
 

@@ -16,6 +16,7 @@ import pytest
 
 import pdml
 from pdml import PdmlError
+from pdml.gallery import loading
 from pdml.gallery import update as indexing
 from pdml.gallery.database import reading, writing
 from pdml.gallery.index import index
@@ -234,7 +235,15 @@ def test_a_kill_just_after_a_change_of_model_leaves_it_whole(folder, tmp_path, m
         patch.setattr(indexing, "_report", lambda *_: 1 / 0)
         pdml.reindex(folder, other)
     assert pdml.load_gallery(folder).model.identity == other.identity
-    pdml.reindex(folder)
+
+    def overtaken(*given):
+        """The next writer moves the model's folder just as a reader is about to load it."""
+        monkeypatch.undo()
+        pdml.reindex(folder, other)
+        return loading.load(*given)
+
+    monkeypatch.setattr(loading, "load", overtaken)
+    assert pdml.load_gallery(folder).model.identity == other.identity
     assert pdml.load(folder / "model").identity == other.identity and labels_in(folder) == before
 
 

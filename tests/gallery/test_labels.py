@@ -91,6 +91,7 @@ def test_a_subfolder_that_is_no_label_stays_so(shop):
     shop.index("d")
     expected = {"d/gull/1.jpg": "gull", "d/unsorted/1.jpg": ""}
     assert shop.index("d/unsorted", labels=False) == shop.index("d") == expected
+    assert shop.index("d/unsorted/1.jpg") == expected
 
 
 def test_a_copy_does_not_cost_an_absent_image_its_label(shop):
@@ -225,6 +226,18 @@ def test_a_lone_folder_is_a_class_only_if_the_gallery_had_labels(shop):
         shop.index(name)
     pdml.reindex(shop / "gallery")
     assert list(shop.labels().values()) == ["", "pregnancy_test", "toy_train", "Ginger"]
+    for batch in ("holiday/2.jpg", "holiday/3.jpg"):
+        shutil.rmtree(shop / "holiday")
+        shop.add(batch, "inbox/1.jpg")
+        assert shop.index("holiday")[batch] == shop.index("inbox")["inbox/1.jpg"] == ""
+
+
+def test_a_lone_folder_becomes_a_class_beside_a_second_one(shop):
+    shop.add("d/robin/1.jpg")
+    assert shop.index("d") == {"d/robin/1.jpg": ""}
+    shop.add("d/wren/1.jpg")
+    shop.index("d/wren")
+    assert list(shop.index("d").values()) == ["robin", "wren"]
 
 
 def test_a_table_gives_sequences_and_keeps_queries_out(shop):
