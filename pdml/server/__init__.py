@@ -1,1 +1,1 @@
-"""`pdml serve`: a gallery over HTTP, with a page."""
+"""A gallery over HTTP: `pdml serve`, which only reads, and `pdml review`, which writes."""

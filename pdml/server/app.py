@@ -1,40 +1,42 @@
-"""The HTTP interface."""
+"""The HTTP interface that only reads."""
 
 import base64
 import io
 import json
-import secrets
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Form, HTTPException, Query, Request, Response, UploadFile
+from fastapi.concurrency import run_in_threadpool
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from fastapi.responses import FileResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
-from PIL import Image
 
 from pdml.core.errors import PdmlError
 from pdml.explain.places import Part
 from pdml.gallery.gallery import Gallery
 from pdml.images.reading import read_image
 from pdml.model.answers import Answer
+from pdml.report.explanation import STYLESHEET, explanation_html
 from pdml.report.places import places_figure
-from pdml.server.service import Service
+from pdml.server.guard import Guard
+from pdml.server.images import MAX_UPLOAD, jpeg_response, parse_box, require_small, stored_image
+from pdml.server.service import BATCH, Search, Service
 
-MAX_UPLOAD = 50_000_000
-"""Bytes in one request."""
-_PAGE = Path(__file__).with_name("page")
-_PUBLIC = ("/", "/health", "/docs", "/openapi.json")  # with /static…, and nothing of the gallery
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
-    "frame-ancestors 'none'",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
+_PAGES = Path(__file__).with_name("page")
+_THUMBNAIL, _PREVIEW = 480, 1200  # pixels a side
+_BOX = "The part to search with, in pixels of the upright image: `left,top,right,bottom`."
+
+
+class AsciiJSON(JSONResponse):
+    """JSON in ASCII, which can also hold a file name that is not valid UTF-8."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()
 
 
 @dataclass(frozen=True)
@@ -44,127 +46,146 @@ class Why:
     parts: list[Part]
     figure: str | None
     """A PNG as a data URL, if it was asked for."""
+    html: str | None
+    """The same in HTML and SVG, if it was asked for. Its styles are in /static/explanation.css."""
 
 
-def make_app(service: Service, token: str | None = None, host: str = "127.0.0.1") -> FastAPI:
-    """Without a token, it answers only to the names of this machine's loopback address."""
+def make_app(
+    service: Service, token: str | None = None, host: str = "127.0.0.1", page: str = "search.html"
+) -> FastAPI:
+    """Every address in its pages is relative, so a proxy may serve it under any sub-path."""
     app = FastAPIOffline(
         title="pdml",
+        docs_url=None,
         redoc_url=None,
+        servers=[{"url": "."}],
+        redirect_slashes=False,
         max_body_size=MAX_UPLOAD,
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # for /docs alone
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # only for /docs
+    )
+    app.add_middleware(Guard, token)
+    if not token:  # or another site could point its own name at this machine
+        names = ["localhost", "127.0.0.1", "[::1]", host]
+        app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
+    app.add_exception_handler(PdmlError, _bad_input)
+    _add_pages(app, page)
+    _add_api(app, service)
+    return app
+
+
+def _bad_input(_: Request, error: Exception) -> Response:
+    return AsciiJSON({"detail": str(error)}, 422)
+
+
+def _add_pages(app: FastAPI, page: str) -> None:
+    docs = get_swagger_ui_html(
+        title="pdml: the API",
+        openapi_url="openapi.json",
+        swagger_js_url="static-offline-docs/swagger-ui-bundle.js",
+        swagger_css_url="static-offline-docs/swagger-ui.css",
+        swagger_favicon_url="data:,",
         swagger_ui_parameters={"validatorUrl": None},
     )
-    _guard(app, token, host)
-    app.mount("/static", StaticFiles(directory=_PAGE))
+    app.add_route("/", lambda _: FileResponse(_PAGES / page))
+    app.add_route("/docs", lambda _: docs)
+    app.add_route("/static/explanation.css", lambda _: FileResponse(STYLESHEET))
+    app.mount("/static", StaticFiles(directory=_PAGES))
 
-    @app.exception_handler(PdmlError)
-    async def bad_input(_: Request, error: PdmlError) -> Response:
-        return _json({"detail": str(error)}, 422)
 
-    @app.get("/", include_in_schema=False)
-    async def page() -> Response:
-        return FileResponse(_PAGE / "index.html")
-
+def _add_api(app: FastAPI, service: Service) -> None:
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        """Answers at once while the server runs."""
+    def health() -> dict[str, str]:
+        """Fails with 503 while the gallery cannot be searched. It never waits for a search."""
+        try:
+            service.gallery()
+        except HTTPException:  # whose detail names a folder, and this route needs no token
+            raise HTTPException(503, "the gallery cannot be searched now") from None
         return {"status": "ok"}
+
+    @app.get("/gallery")
+    def describe() -> dict[str, Any]:
+        """How many `images` and `labels` the gallery has, its `threshold` and any `warnings`."""
+        gallery = service.gallery()
+        counts = {"images": len(gallery), "labels": len(gallery.classes.names)}
+        return counts | {"threshold": gallery.threshold, "warnings": gallery.warnings}
 
     @app.post("/search", response_model=Answer)
     async def search(
-        image: UploadFile,
+        image: list[UploadFile],
+        box: Annotated[list[str] | None, Form(description=f"{_BOX} One for each image.")] = None,
         k: Annotated[int, Query(ge=1, le=100)] = 5,
         absent_share: Annotated[float | None, Query(ge=0, lt=1)] = None,
         ids: Annotated[bool, Query(description="Give each match its `id`.")] = False,
+        reason: Annotated[bool, Query(description="Say why there is no label.")] = False,
     ) -> Response:
-        """The image's label or "no match", with the probabilities and its nearest matches."""
+        """A label or "no match", with probabilities and matches. Several images give one answer.
 
-        def work(gallery: Gallery) -> dict[str, Any]:
-            [answer] = gallery.query(image.file, k, absent_share=absent_share)
-            body = replace(answer, query=image.filename or "image").as_json()
-            for match, shown in zip(answer.matches, body["matches"], strict=True):
-                shown |= {"id": int(gallery.table["id"][match.row])} if ids else {}
-            return body
-
-        return _json(await service.run(work))
+        The answer has `warnings` if the gallery has any, such as that its calibration is stale.
+        """
+        boxes = [parse_box(each) for each in box or [""] * len(image)]
+        if len(image) > BATCH or len(boxes) != len(image):
+            raise PdmlError(f"give at most {BATCH} images, and a box for each of them or for none")
+        await run_in_threadpool(require_small, *image)
+        files, names = [each.file for each in image], [each.filename or "image" for each in image]
+        gallery, answer = await service.search(Search(files, boxes, k, absent_share))
+        if answer.error:
+            raise PdmlError(answer.error)
+        answer = replace(answer, query=names[0], sequence=None, queries=names if names[1:] else [])
+        body = answer.as_json()
+        if gallery.warnings:
+            body["warnings"] = gallery.warnings
+        if ids:
+            matches = [*answer.matches, *(label.match for label in answer.labels)]
+            shown = [*body["matches"], *(label["match"] for label in body["labels"])]
+            for match, each in zip(matches, shown, strict=True):
+                each["id"] = gallery.table["public_id"].iat[match.row]
+        if reason:
+            body["reason"] = answer.why_no_label(gallery.threshold)
+        return AsciiJSON(body)
 
     @app.post("/explain", response_model=Why)
     async def explain(
         a: UploadFile,
         b: UploadFile | None = None,
-        match: Annotated[int | None, Form(description="A match's `id`, in place of `b`.")] = None,
+        match: Annotated[str, Form(description="A match's `id`, in place of `b`.")] = "",
+        box: Annotated[str, Form(description=f"{_BOX} It is for `a`.")] = "",
         figure: bool = False,
+        html: bool = False,
     ) -> Response:
-        """Which places make two images alike, and how their distance compares with others."""
-        if (b is None) == (match is None):
-            raise HTTPException(422, "give either the file `b` or the id `match`")
+        """Whether two images look like a match, and which of their regions are alike."""
+        if bool(b) == bool(match):
+            raise PdmlError("give either the file `b` or the id `match`")
+        await run_in_threadpool(require_small, *filter(None, [a, b]))
 
         def work(gallery: Gallery) -> Why:
-            other, name = (b.file, b.filename) if b else _stored(gallery, match)
-            why, url = gallery.model.explain(a.file, other), None
+            side = gallery.model.network.preprocessing.min_decode_side
+            other, name = (b.file, b.filename) if b else stored_image(gallery, match, side)
+            why = gallery.model.explain(read_image(a.file, parse_box(box), side), other)
+            names, roles, url = [a.filename or "", name or ""], ["Query", "Match"], None
             if figure:
-                drawn = places_figure(why, [a.filename or "", name or ""], ["Query", "Match"])
-                drawn.savefig(png := io.BytesIO(), format="png", dpi="figure")
+                places_figure(why, names, roles).savefig(png := io.BytesIO(), dpi="figure")
                 url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-            return Why(why.distance, why.summary, why.parts, url)
+            markup = str(explanation_html(why, names, roles)) if html else None
+            return Why(why.distance, why.summary, why.parts, url, markup)
 
-        return _json(asdict(await service.run(work)))
+        return AsciiJSON(asdict(await service.with_model(work)))
 
     @app.get("/images/{id}", response_class=Response)
-    async def thumbnail(id: int) -> Response:
+    async def thumbnail(id: str) -> Response:
         """A small JPEG of a gallery image, by the `id` that `/search` gave."""
+        return await service.with_images(
+            lambda gallery: jpeg_response(stored_image(gallery, id, _THUMBNAIL)[0], _THUMBNAIL)
+        )
 
-        def work(gallery: Gallery) -> bytes:
-            (image := _stored(gallery, id)[0]).thumbnail((480, 480))
-            image.save(jpeg := io.BytesIO(), "JPEG", quality=88)
-            return jpeg.getvalue()
+    @app.post("/preview", include_in_schema=False)
+    async def preview(image: UploadFile) -> Response:
+        """A JPEG of an upload that the browser cannot show, and the upload's upright size."""
 
-        return Response(await service.run(work), media_type="image/jpeg")
+        def work(_: Gallery) -> Response:
+            require_small(image)
+            width, height = (whole := read_image(image.file)).size
+            response = jpeg_response(whole, _PREVIEW)
+            response.headers["Image-Size"] = f"{width},{height}"
+            return response
 
-    return app
-
-
-def _guard(app: FastAPI, token: str | None, host: str) -> None:
-    """Refuse a request before its body is read."""
-
-    @app.middleware("http")
-    async def guard(
-        request: Request, proceed: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        path, given = request.scope["path"], request.headers.get("authorization", "").encode()
-        is_public = path in _PUBLIC or path.startswith("/static")
-        if (
-            token
-            and not is_public
-            and not secrets.compare_digest(given, f"Bearer {token}".encode())
-        ):
-            detail = {"detail": "this server needs the header `Authorization: Bearer TOKEN`"}
-            return _json(detail, 401, {"WWW-Authenticate": "Bearer"})
-        origin = request.headers.get("origin")
-        if not token and origin and origin.partition("://")[2] != request.headers["host"]:
-            return _json({"detail": "pages of other sites may not use this server"}, 403)
-        response = await proceed(request)
-        response.headers.update({} if path == "/docs" else _HEADERS)  # its script is inline
-        return response
-
-    if not token:  # or a site could point its own name at this machine
-        names = ["localhost", "127.0.0.1", "[::1]", host]
-        app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
-
-
-def _stored(gallery: Gallery, number: int | None) -> tuple[Image.Image, str]:
-    """A gallery's image by its id, and what to call it."""
-    rows = gallery.table[gallery.table["id"] == number]
-    if rows.empty:
-        raise HTTPException(404, "the gallery has no such image")
-    [(path, label, box)] = rows[["path", "label", "box"]].itertuples(index=False)
-    try:
-        return read_image(path, box), label or Path(path).name
-    except PdmlError as error:
-        raise HTTPException(404, "this image's file is no longer where it was indexed") from error
-
-
-def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """In ASCII, which can also hold a file name that is not valid UTF-8."""
-    return Response(json.dumps(body), status, headers, media_type="application/json")
+        return await service.with_images(work)

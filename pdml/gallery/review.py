@@ -1,0 +1,174 @@
+"""Reviewing an inbox: its photographs get answers, a person decides, and the gallery learns."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pdml.core.errors import PdmlError
+from pdml.gallery.decisions import Choice, Decision, decide, decisions, rename_label, undo
+from pdml.gallery.folder import has_gallery
+from pdml.gallery.gallery import Gallery
+from pdml.gallery.index import create
+from pdml.gallery.items import Item
+from pdml.gallery.loading import Follower
+from pdml.gallery.review_reading import Encounter, Reader, embed_missing, list_inbox
+from pdml.images.reading import Box
+from pdml.model.answers import Answer
+from pdml.model.model import load
+from pdml.network.embeddings import Embeddings
+
+_MATCHES = 30  # among which a label's further images are found
+
+
+class Review:
+    """An inbox, which is a folder or a CSV, beside a gallery. Threads may share one.
+
+    The inbox is embedded in the background until the `with` block ends, and its files are only
+    read. With a `model`, a gallery that does not exist yet is created.
+    """
+
+    def __init__(
+        self,
+        inbox: str | Path,
+        gallery: str | Path,
+        model: str | Path | None = None,
+        device: str = "auto",
+    ) -> None:
+        groups, self.folder = list_inbox(Path(inbox)), Path(gallery)
+        if model:
+            create(self.folder, load(model, device))
+        elif not has_gallery(self.folder):
+            raise PdmlError(f"there is no gallery in {self.folder}: to start one, give --model")
+        self.follower = Follower(self.folder, device, allow_empty=True)
+        self._snapshot = self.follower.current()
+        self._labelled: Gallery | None = None
+        self._whole = {item.path for group in groups for item in group if item.box is None}
+        self._lock, self._history = threading.Lock(), list[Decision]()
+        self._boxed: set[str] = set()  # the photographs that were decided through a drawn box
+        self.reader = Reader(groups, self.follower)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reader.close()
+
+    def pending(self, wait: bool = True) -> Iterator[Encounter]:
+        """The encounters that are neither decided nor skipped, with only their undecided images.
+
+        Without `wait` it ends at the first encounter that has not been read yet.
+        """
+        hidden = self._done() | self.reader.inbox.skipped()
+        for encounter in self.reader.read(wait):
+            if items := _without(encounter.items, hidden):
+                hidden.update(item.content for item in items)  # and so any copies of them
+                yield replace(encounter, items=items)
+
+    def find(self, key: str, box: Box | None = None) -> Encounter:
+        """An encounter by its key, or a box in it. It need not be pending."""
+        if (found := self.reader.encounters.get(key)) is None:
+            raise PdmlError("this photograph is no longer in the inbox: reload the page")
+        if box is None:
+            return found
+        if not found.takes_box:
+            raise PdmlError("a box can be drawn only on a single, whole photograph")
+        return Encounter(key, tuple(self.reader.inbox.identify([found.items[0]._replace(box=box)])))
+
+    def progress(self) -> dict[str, Any]:
+        """How many encounters are in the inbox, and how many are read, done and skipped."""
+        done, skipped = self._done(), self.reader.inbox.skipped()
+        read = list(self.reader.read(wait=False))
+        left = [_without(each.items, done) for each in read if each.items]
+        known = self.reader.photographs
+        own = [each for each in self.history() if each.content in known or each.path in done]
+        return {
+            "total": len(self.reader.groups),
+            "read": len(read),
+            "done": left.count(()),
+            "skipped": sum(bool(items) and not _without(items, skipped) for items in left),
+            "unreadable": self.reader.unreadable,
+            "last_batch": own[-1].batch if own else None,
+        }
+
+    def gallery(self) -> Gallery:
+        """The gallery's labelled images as they are now. Only those can be candidates."""
+        with self._lock:
+            if (now := self.follower.current()) is not self._snapshot or self._labelled is None:
+                has_label = now.table["label"].to_numpy() != ""
+                self._snapshot, self._labelled = now, now if has_label.all() else now[has_label]
+            return self._labelled
+
+    def embeddings(self, items: Sequence[Item]) -> Embeddings:
+        inbox = self.reader.inbox
+        for error in embed_missing(inbox, items).values():  # a new box, or a new model
+            raise error
+        embeddings = inbox.embeddings(list(items))[1]
+        assert embeddings is not None
+        return embeddings
+
+    def answers(
+        self, encounters: Sequence[Encounter], gallery: Gallery | None = None
+    ) -> list[Answer]:
+        """An answer for each encounter, from `self.gallery()` or an earlier result of it."""
+        gallery = self.gallery() if gallery is None else gallery
+        items = [item for each in encounters for item in each.items]
+        embeddings = self.embeddings(items) if items else None
+        if embeddings is None or not len(gallery):
+            return [Answer(each.items[0].path, unknown=1.0) for each in encounters]
+        sequences = [str(number) for number, each in enumerate(encounters) for _ in each.items]
+        paths = [item.path for item in items]
+        return gallery.query(embeddings, _MATCHES, sequences=sequences, files=paths)
+
+    def decide(self, labels: Mapping[Encounter, str | None], overrule: bool = False) -> int:
+        """Give each encounter a label, or None to reject it. Return the batch's number, for `undo`.
+
+        If one was decided meanwhile, this raises `AlreadyDecided`, unless it may `overrule` that.
+        """
+        gallery, done, choices = self.gallery(), self._done(), []
+        seen = max((each.id for each in self.history()), default=None) if overrule else None
+        parts = [replace(each, items=_without(each.items, done) or each.items) for each in labels]
+        answers = self.answers(parts, gallery)
+        for part, label, answer in zip(parts, labels.values(), answers, strict=True):
+            record = gallery.record(answer) if answer.matches else None
+            choices += [Choice(item, label, record, seen) for item in part.items]
+        return decide(self.folder, choices, gallery.model.identity)
+
+    def skip(self, encounter: Encounter, skipped: bool = True) -> None:
+        self.reader.inbox.skip(list(encounter.items), skipped)
+
+    def restore_skipped(self) -> None:
+        inbox, photographs = self.reader.inbox, self.reader.photographs
+        inbox.skip([photographs[each] for each in inbox.skipped() if each in photographs], False)
+
+    def rename(self, old: str, new: str) -> int:
+        """Rename a label, or merge it into `new`. Return the batch's number, for `undo`."""
+        return rename_label(self.folder, old, new)
+
+    def undo(self, batch: int) -> None:
+        with self._lock:
+            undo(self.folder, batch)
+            self._history, self._boxed = [], set()
+
+    def history(self) -> list[Decision]:
+        """The gallery's decisions, oldest first. Only the new ones are read."""
+        with self._lock:
+            new = decisions(self.folder, after=self._history[-1].id if self._history else 0)
+            if boxed := [each for each in new if each.box and each.path in self._whole]:
+                # Cameras reuse names, so check that the file is still the one that was decided.
+                now = self.reader.inbox.identify([Item(str(d.path), d.box) for d in boxed])
+                self._boxed |= {
+                    i.path for i, d in zip(now, boxed, strict=True) if i.content == d.content
+                }
+            self._history = self._history + [each._replace(answer=None) for each in new]
+            return self._history
+
+    def _done(self) -> set[str]:
+        """The contents that have a label or a decision, and the paths of those done by a box."""
+        labelled = {f"{content:016x}" for content in self.gallery().table["content"].tolist()}
+        return labelled | {each.content or "" for each in self.history()} | self._boxed
+
+
+def _without(items: tuple[Item, ...], hidden: set[str]) -> tuple[Item, ...]:
+    return tuple(i for i in items if i.content not in hidden and (i.box or i.path not in hidden))
