@@ -31,7 +31,8 @@ def summary(distance: float, contributions: Tensor, reference: Reference | None)
             f"about {np.median(reference.false):.2f}"
         )
     else:
-        support = float(np.interp(distance, [0.3, 1.5], [1, 0]))
+        # Matched patches stretch the scale, so judge by the embeddings' own distance.
+        support = float(np.interp(contributions.sum().item(), [0.3, 1.5], [1, 0]))
         scale = "0 is the same image and about 2 an unrelated one"
     verdict = next(text for least, text in _VERDICTS.items() if support >= least)
     text = f"{verdict} The distance is {distance:.2f}, where {scale}."

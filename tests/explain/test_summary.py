@@ -30,4 +30,4 @@ def test_the_summary_gives_a_verdict_and_then_the_numbers():
     ],
 )
 def test_the_verdict_follows_the_distance(distance, reference, verdict):
-    assert summary(distance, ONE_LEVEL, reference).startswith(verdict)
+    assert summary(distance, ONE_LEVEL * distance / 4, reference).startswith(verdict)
