@@ -39,7 +39,7 @@ def train_briefly(
     objective = Objective(pretrained_network(params), int(labels.max()) + 1, params, runtime)
     trainer = Trainer(objective, params)
     if direct_k:
-        _store_k_directly(objective.losses[0])
+        store_k_directly(objective.losses[0])
     trunk = _DecodedOnce(objective.cut, runtime, Path(), 0, objective.dtype)
     images = _CroppedOnDevice(rows, trunk, params.augment)
     initialise(objective, images, labels, sample=np.arange(1), model=params.model)
@@ -48,7 +48,7 @@ def train_briefly(
     return objective.eval(), trunk
 
 
-def _store_k_directly(loss: Any) -> None:
+def store_k_directly(loss: Any) -> None:
     """Use the authors' parametrisation: the optimiser steps K itself, which stays at least 0.1."""
     k = loss.log_kappa
     k.data.exp_()

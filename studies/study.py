@@ -111,7 +111,7 @@ class Study:
                 claims.append(
                     {"claim": claim.title, "data": data} | claim.cells(data, results[data])
                 )
-        return [_markdown(rows) for rows in (scores, claims) if rows]
+        return [markdown(rows) for rows in (scores, claims) if rows]
 
     def _cells(self, runs: pd.DataFrame, chosen: Changes) -> dict[str, str]:
         """Scores in percent, with the standard deviation over seeds if there are several."""
@@ -125,7 +125,7 @@ class Study:
         return cells | {"tuning chose": ", ".join(words)}
 
 
-def _markdown(rows: list[dict[str, str]]) -> str:
+def markdown(rows: list[dict[str, str]]) -> str:
     """A table without the columns that are empty."""
     frame = pd.DataFrame(rows).fillna("")
     frame = frame.loc[:, frame.ne("").any()]

@@ -17,6 +17,7 @@ from studies.__main__ import main
 from studies.measure import manifests, measure
 from studies.plan import STUDIES
 from studies.runs import RUNS, Run, Table
+from studies.shapes import recovery
 from studies.short import train_briefly
 from studies.study import Arm, Claim, verdict
 from tests.support import RESNET, ROOT, TINY
@@ -109,6 +110,11 @@ def test_the_authors_parametrisation_steps_k_itself(shrunk, birds):
     [loss] = train_briefly(rows_of(birds, "train"), params, Runtime(), direct_k=True)[0].losses
     torch.testing.assert_close(loss.log_concentrations().exp(), loss.log_kappa)
     assert 0.1 < (loss.log_kappa - params.loss.proxy_kappa).abs().max() < 2
+
+
+def test_proxies_stay_rounder_under_the_authors_parametrisation():
+    authors, ours = (recovery(128, direct_k, steps=100) for direct_k in (True, False))
+    assert 0 < 3 * authors["anisotropy"] < ours["anisotropy"]
 
 
 def test_one_command_prints_a_papers_table(shrunk, birds, tmp_path, monkeypatch, capsys):
