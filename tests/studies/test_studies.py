@@ -20,7 +20,7 @@ from studies.runs import RUNS, Run, Table
 from studies.shapes import recovery
 from studies.short import train_briefly
 from studies.study import Arm, Claim, verdict
-from tests.support import RESNET, ROOT, TINY
+from tests.support import PATCHES, RESNET, ROOT, TINY
 
 SMALL = {"model.backbone": RESNET, "model.image_size": 64, "model.embedding_size": 16}
 SMALL |= {"train.epochs": 2, "train.min_steps": 0, "train.batch_size": 16}
@@ -91,7 +91,7 @@ def test_tuning_keeps_boxes_and_sequences_and_sees_no_test_class(birds, tmp_path
 def test_a_run_is_scored(training, birds, weights, tmp_path, monkeypatch):
     create, local = timm.create_model, {"pretrained_cfg_overlay": {"file": str(weights)}}
     monkeypatch.setattr(timm, "create_model", lambda name, **given: create(name, **local | given))
-    scores = measure(Run("toy", "test", training, "photos", TINY, 0), birds, tmp_path, 0)
+    scores = measure(Run("toy", "test", training, "photos", TINY | PATCHES, 0), birds, tmp_path, 0)
     assert 0 < scores["map@r"] <= scores["r_precision"] <= 1
     assert ("top_level" in scores) == (training == "pipeline")
 
