@@ -40,7 +40,7 @@ def test_the_guide_goes_from_an_unlabelled_folder_to_a_retrained_model(
     def use_the_page(app, *_):
         """In place of the server's loop: someone who knows the birds reviews them all."""
         client = TestClient(app, "http://127.0.0.1", headers={"Authorization": f"Bearer {TOKEN}"})
-        assert client.get("/health").is_success
+        assert client.get("/").is_success
         while (reply := client.post("/review/card", json={})).is_success and (card := reply.json()):
             label = truth[card["photographs"][0]["name"]]
             answers.append(card["label"] == label)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,8 +43,8 @@ class Review:
         elif not has_gallery(self.folder):
             raise PdmlError(f"there is no gallery in {self.folder}: to start one, give --model")
         self.follower = Follower(self.folder, device, allow_empty=True)
-        self._snapshot = self.follower.current()
-        self._labelled: Gallery | None = None
+        self._labelled = lru_cache(1)(_labelled_part)
+        self.gallery()  # so that one that cannot be loaded is reported at once
         self._whole = {item.path for group in groups for item in group if item.box is None}
         self._lock, self._history = threading.Lock(), list[Decision]()
         self._boxed: set[str] = set()  # the photographs that were decided through a drawn box
@@ -94,11 +95,7 @@ class Review:
 
     def gallery(self) -> Gallery:
         """The gallery's labelled images as they are now. Only those can be candidates."""
-        with self._lock:
-            if (now := self.follower.current()) is not self._snapshot or self._labelled is None:
-                has_label = now.table["label"].to_numpy() != ""
-                self._snapshot, self._labelled = now, now if has_label.all() else now[has_label]
-            return self._labelled
+        return self._labelled(self.follower.current())[0]
 
     def embeddings(self, items: Sequence[Item]) -> Embeddings:
         inbox = self.reader.inbox
@@ -166,8 +163,15 @@ class Review:
 
     def _done(self) -> set[str]:
         """The contents that have a label or a decision, and the paths of those done by a box."""
-        labelled = {f"{content:016x}" for content in self.gallery().table["content"].tolist()}
+        labelled = self._labelled(self.follower.current())[1]
         return labelled | {each.content or "" for each in self.history()} | self._boxed
+
+
+def _labelled_part(gallery: Gallery) -> tuple[Gallery, set[str]]:
+    """The images that have a label, and their contents."""
+    has_label = gallery.table["label"].to_numpy() != ""
+    part = gallery if has_label.all() else gallery[has_label]
+    return part, {f"{content:016x}" for content in part.table["content"].tolist()}
 
 
 def _without(items: tuple[Item, ...], hidden: set[str]) -> tuple[Item, ...]:

@@ -50,10 +50,15 @@ class Why:
     """The same in HTML and SVG, if it was asked for. Its styles are in /static/explanation.css."""
 
 
-def make_app(
-    service: Service, token: str | None = None, host: str = "127.0.0.1", page: str = "search.html"
-) -> FastAPI:
-    """Every address in its pages is relative, so a proxy may serve it under any sub-path."""
+def make_app(service: Service, token: str | None = None, host: str = "127.0.0.1") -> FastAPI:
+    app = guarded_app("search.html", token, host)
+    _add_docs(app)
+    _add_api(app, service)
+    return app
+
+
+def guarded_app(page: str, token: str | None, host: str = "127.0.0.1") -> FastAPI:
+    """An app with only its page. Addresses are relative, so a proxy may give it any sub-path."""
     app = FastAPIOffline(
         title="pdml",
         docs_url=None,
@@ -68,8 +73,9 @@ def make_app(
         names = ["localhost", "127.0.0.1", "[::1]", host]
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
     app.add_exception_handler(PdmlError, _bad_input)
-    _add_pages(app, page)
-    _add_api(app, service)
+    app.add_route("/", lambda _: FileResponse(_PAGES / page))
+    app.add_route("/static/explanation.css", lambda _: FileResponse(STYLESHEET))
+    app.mount("/static", StaticFiles(directory=_PAGES))
     return app
 
 
@@ -77,7 +83,7 @@ def _bad_input(_: Request, error: Exception) -> Response:
     return AsciiJSON({"detail": str(error)}, 422)
 
 
-def _add_pages(app: FastAPI, page: str) -> None:
+def _add_docs(app: FastAPI) -> None:
     docs = get_swagger_ui_html(
         title="pdml: the API",
         openapi_url="openapi.json",
@@ -86,10 +92,7 @@ def _add_pages(app: FastAPI, page: str) -> None:
         swagger_favicon_url="data:,",
         swagger_ui_parameters={"validatorUrl": None},
     )
-    app.add_route("/", lambda _: FileResponse(_PAGES / page))
     app.add_route("/docs", lambda _: docs)
-    app.add_route("/static/explanation.css", lambda _: FileResponse(STYLESHEET))
-    app.mount("/static", StaticFiles(directory=_PAGES))
 
 
 def _add_api(app: FastAPI, service: Service) -> None:

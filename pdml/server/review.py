@@ -16,7 +16,7 @@ from pdml.gallery.review_reading import Encounter
 from pdml.images.reading import Box, read_image
 from pdml.model.answers import Answer
 from pdml.report.explanation import explanation_html
-from pdml.server.app import AsciiJSON, make_app
+from pdml.server.app import AsciiJSON, guarded_app
 from pdml.server.images import jpeg_response, stored_image
 from pdml.server.service import Service
 
@@ -35,11 +35,10 @@ class Chosen(BaseModel):
 
 
 def make_review_app(review: Review, token: str) -> FastAPI:
-    service = Service(review.follower)
-    app = make_app(service, token, page="review.html")
+    app = guarded_app("review.html", token)
     router = APIRouter(prefix="/review", default_response_class=AsciiJSON, include_in_schema=False)
     _add_reading(router, review)
-    _add_images(router, review, service)
+    _add_images(router, review, Service(review.follower))
     _add_writing(router, review)
     app.include_router(router)
     return app

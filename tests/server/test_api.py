@@ -242,5 +242,12 @@ def test_the_review_command_listens_on_loopback_and_prints_its_token(inbox, mode
                 client.headers["Authorization"] = f"Bearer {token}"
                 [photograph] = client.post("review/card", json={}).json()["photographs"]
                 assert photograph["name"] == "0.jpg"
+                assert client.get("review/labels").json() == []  # the gallery is still empty
+                assert client.get("review/piles/sure").json()["piles"] == []
+                piles = client.get("review/piles/unmatched").json()["piles"]
+                groups = [
+                    [each["photographs"][0]["name"] for each in p["encounters"]] for p in piles
+                ]
+                assert ["5.jpg", "6.jpg", "7.jpg"] in groups
         finally:
             server.terminate()

@@ -10,7 +10,8 @@ import pdml
 from pdml.gallery.decisions import AlreadyDecided, decisions
 from pdml.gallery.review import Review
 from pdml.model.model import Model
-from tests.support import labels_in
+from pdml.network.storage import save_network
+from tests.support import labels_in, random_network
 
 
 def names(encounters):
@@ -101,6 +102,17 @@ def test_an_inbox_that_was_indexed_without_labels_gets_them(inbox, model, run, t
         review.decide({first: "a", second: None})
         assert [each.label for each in review.answers([third])[0].labels] == ["a"]
     assert list(labels_in(tmp_path / "plain").values()) == ["a"] + [""] * 6
+
+
+def test_a_review_goes_on_after_the_gallery_moves_to_another_model(inbox, folder, run, tmp_path):
+    save_network(random_network(), tmp_path / "other")
+    with Review(inbox, folder, device="cpu") as review:
+        first, second, *_ = review.pending()
+        review.decide({first: "a"})
+        run("reindex", "--gallery", folder, "--model", tmp_path / "other")
+        review.decide({second: "a"})
+        assert names(review.pending()) == list("234567")
+    assert labels_in(folder)[str(inbox / "1.jpg")] == "a"
 
 
 def test_a_gallery_is_created_only_with_a_model(inbox, run, tmp_path):

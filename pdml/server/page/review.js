@@ -10,12 +10,13 @@ const VIEWS = { single: showSingle, sure: showSure, unmatched: showUnmatched, la
 const POLL_MS = 2000;
 let current;
 
-function open(name) {
+async function open(name) {
   current = name;
   for (const tab of $("views").children) tab.ariaCurrent = tab.value === name;
   $("single").hidden = $("other").hidden = true;
+  notify("Looking through the inbox…");
+  await refresh(undefined, VIEWS[name]);
   notify("");
-  return refresh(undefined, VIEWS[name]);
 }
 
 const toggle = (name) => () => open(current === name ? "single" : name);

@@ -4,7 +4,6 @@ import { imageUrl, json } from "./api.js";
 import { $, button, confirmation, notify, plural, showError, showWarnings } from "./dom.js";
 
 const undoable = []; // this tab's actions, each a function that reverses one and gives its first key
-let lastBatch = null; // the latest stored decision, which can be undone after a restart too
 let view = () => {};
 let isBusy = false;
 
@@ -27,7 +26,8 @@ export async function act(action) {
 /** Draw the current view again, or change to another. A view is a function that draws it. */
 export async function refresh(key, next = view) {
   view = next;
-  await Promise.all([view(key), showProgress()]);
+  await view(key);
+  showProgress().catch(showError); // which the next key need not wait for
 }
 
 export async function showProgress() {
@@ -36,15 +36,16 @@ export async function showProgress() {
   $("progress").textContent = [`${done} of ${total} done`, ...notes].filter(Boolean).join(" · ");
   Object.assign($("bar"), { max: total, value: done });
   showWarnings(warnings);
-  lastBatch = last_batch;
-  $("undo").disabled = !undoable.length && lastBatch === null;
+  $("undo").disabled = !undoable.length && last_batch === null;
   return read < total;
 }
 
 /** Store choices, each with a `key`, a `label` (null rejects) and perhaps a `box`. */
 export async function decide(choices, { overrule = false, actions = [] } = {}) {
+  const slow = setTimeout(() => notify("Still storing. Another command may be writing to the gallery."), 2000);
   try {
-    remember(await json("review/decide", { choices, overrule }), choices[0].key);
+    const stored = await json("review/decide", { choices, overrule }).finally(() => clearTimeout(slow));
+    remember(stored, choices[0].key);
     confirmation(describe(choices), actions);
   } catch (error) {
     if (error.status !== 409) throw error;
@@ -73,9 +74,13 @@ export async function skip(key) {
   await refresh();
 }
 
+/** Undo this tab's latest action or, after a restart, the inbox's latest decision. */
 export async function undo() {
-  if (!undoable.length && lastBatch !== null) remember({ batch: lastBatch });
-  if (!undoable.length) return;
+  if (!undoable.length) {
+    const { last_batch } = await json("review/progress");
+    if (last_batch === null) return;
+    remember({ batch: last_batch });
+  }
   const key = await undoable.at(-1)();
   undoable.pop();
   confirmation("Undone.");
