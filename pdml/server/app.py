@@ -115,7 +115,7 @@ def _add_api(app: FastAPI, service: Service) -> None:
     @app.post("/search", response_model=Answer)
     async def search(
         image: list[UploadFile],
-        box: Annotated[list[str] | None, Form(description=f"{_BOX} One for each image.")] = None,
+        box: Annotated[list[str], Form(description=f"{_BOX} One for each image.")] = [],  # noqa: B006
         k: Annotated[int, Query(ge=1, le=100)] = 5,
         absent_share: Annotated[float | None, Query(ge=0, lt=1)] = None,
         ids: Annotated[bool, Query(description="Give each match its `id`.")] = False,
@@ -125,7 +125,7 @@ def _add_api(app: FastAPI, service: Service) -> None:
 
         The answer has `warnings` if the gallery has any, such as that its calibration is stale.
         """
-        boxes = [parse_box(each) for each in box or [""] * len(image)]
+        boxes = list(map(parse_box, box if any(box) else [""] * len(image)))
         if len(image) > BATCH or len(boxes) != len(image):
             raise PdmlError(f"give at most {BATCH} images, and a box for each of them or for none")
         await run_in_threadpool(require_small, *image)

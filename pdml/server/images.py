@@ -1,7 +1,6 @@
 """The images that the server takes in, and those that it sends out."""
 
 import io
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +20,12 @@ def require_small(*uploads: UploadFile) -> None:
     """Refuse a huge image from its header. Any other fault is reported when it is decoded."""
     for upload in uploads:
         try:
-            with suppress(OSError, SyntaxError, ValueError):
-                require_size(open_image(upload.file), MAX_UPLOAD_PIXELS)
+            require_size(open_image(upload.file), MAX_UPLOAD_PIXELS)
         except Image.DecompressionBombError:
             limit = f"{MAX_UPLOAD_PIXELS // 10**6} megapixels, or {MAX_SIDE:,} pixels a side"
             raise HTTPException(413, f"The image has more than {limit}. Scale it down.") from None
+        except Exception:  # Pillow raises many kinds for a damaged header.
+            pass
         upload.file.seek(0)
 
 

@@ -56,11 +56,13 @@ def test_from_a_token_to_an_explanation_behind_a_proxy(
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
     page.get_by_role("link", name="API").click()
-    page.get_by_text("/health").click()
+    page.set_extra_http_headers({"Authorization": f"Bearer {TOKEN}"})
+    page.get_by_text("/search", exact=True).click()
     page.get_by_role("button", name="Try it out").click()
-    with page.expect_response("**/pdml/health") as response:
+    page.set_input_files("input[type=file]", inbox / "0.jpg")
+    with page.expect_response("**/pdml/search?*") as response:
         page.get_by_role("button", name="Execute").click()
-    assert response.value.ok
+    assert response.value.ok, response.value.text()
 
 
 @pytest.mark.parametrize("suffix", ["heic", "tiff"])
