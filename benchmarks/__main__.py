@@ -6,7 +6,18 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import confidence, data, gallery, interfaces, kappa, peer, places, search, training
+from benchmarks import (
+    confidence,
+    data,
+    gallery,
+    interfaces,
+    kappa,
+    peer,
+    places,
+    search,
+    server,
+    training,
+)
 from pdml.core.files import read_json
 
 if __name__ == "__main__":
@@ -20,7 +31,8 @@ if __name__ == "__main__":
     if options.images is None and (root := Path("data/root.json")).exists():
         options.images = Path(read_json(root))
     with_model = [search.all_pairs, search.no_pruning, search.large, search.one_query]
-    with_model += [gallery.gallery, gallery.served, gallery.reindex]
+    with_model += [gallery.gallery, gallery.following, gallery.reindex]
+    with_model += [server.one_client, server.clients, server.under_change, server.review]
     with_model += [interfaces.commands, interfaces.embedding, places.places]
     benchmarks = {
         "loss": training.loss,

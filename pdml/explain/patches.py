@@ -22,8 +22,8 @@ class MatchedPatches:
         """From both images' bytes (2, B), with the very matches that a search finds."""
         own, other = (PatchSet.unpack(each, matcher.count) for each in packed.split(1))
         matches = match_patches(own, other)
-        appearance = matches.strengths[0] / matcher.count
-        geometry = matches.scores[0, 1] * normalize(matches.support[0], p=1, dim=0)
+        shares = normalize(torch.cat([matches.strengths, matches.support]), p=1)
+        appearance, geometry = matches.scores[0, :, None] * shares
         points, others = ((each.positions[0] + 0.5) / matcher.side for each in (own, other))
         credits = 2 * (matcher.appearance * appearance + matcher.geometry * geometry)
         return cls(points, others[matches.partners[0]], credits)

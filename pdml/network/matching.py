@@ -3,10 +3,11 @@
 Each patch i of the query is matched to the most similar patch of the other image, at a cosine v_i.
 
     strength   r_i = max(0, v_i)³
-    appearance = mean_i r_i
-    geometry   = √(mean_i mean_j r_i r_j [i and j moved alike])
+    appearance = (mean_i r_i)^(1/3)
+    geometry   = (mean_i mean_j r_i r_j [the matches of i and j lie at the same offset])^(1/6)
 
-where j runs over the patches nearest to i. Both are 1 for an image and itself.
+j runs over the patches nearest to i. The powers let the strong matches decide, and the roots bring
+both scores back to the scale of a cosine. Both are 1 for an image and itself.
 """
 
 from dataclasses import dataclass
@@ -19,8 +20,7 @@ from torch.nn.functional import max_pool2d, normalize
 from pdml.core.runtime import Runtime, autocast, full_precision
 
 NEARBY = 24
-"""How many of a patch's nearest patches must move as it does."""
-_TOLERANCE = 1  # in patches, within which two matches count as moving alike
+"""How many of a patch's nearest patches are checked for a match at its offset."""
 _IMAGES_AT_ONCE = 25  # on a CPU, so that their cosines stay in its cache
 
 
@@ -61,12 +61,14 @@ class Matches(NamedTuple):
     strengths: Tensor
     """r_i."""
     support: Tensor
-    """mean_j r_i r_j [i and j moved alike]."""
+    """mean_j r_i r_j [the same offset]."""
 
     @property
     def scores(self) -> Tensor:
         """The appearance and the geometry, (K, 2)."""
-        return torch.stack([self.strengths.mean(1), self.support.mean(1).sqrt()], dim=1)
+        return torch.stack(
+            [self.strengths.mean(1) ** (1 / 3), self.support.mean(1) ** (1 / 6)], dim=1
+        )
 
 
 def match_patches(query: PatchSet, others: PatchSet) -> Matches:
@@ -80,11 +82,15 @@ def match_patches(query: PatchSet, others: PatchSet) -> Matches:
     strengths = cosines.clamp(0, 1) ** 3
     gaps = (positions[:, None].int() - positions).square().sum(2)
     nearby = gaps.argsort(stable=True)[:, 1 : NEARBY + 1]
+    cells, their_cells = (
+        256 * each[..., 1].int() + each[..., 0] for each in (positions, others.positions)
+    )
     # With the images last, gathering a patch's neighbours copies whole rows.
-    moves = (others.positions.take_along_dim(partners[:, :, None], 1) - positions).permute(1, 2, 0)
-    moves, by_patch = moves.short().contiguous(), strengths.T.contiguous()
-    is_alike = (moves[nearby] - moves[:, None]).abs().amax(2) <= _TOLERANCE
-    support = by_patch * (by_patch[nearby] * is_alike).mean(1)
+    offsets, by_patch = (
+        (their_cells.gather(1, partners) - cells).T.contiguous(),
+        strengths.T.contiguous(),
+    )
+    support = by_patch * (by_patch[nearby] * (offsets[nearby] == offsets[:, None])).mean(1)
     return Matches(partners, strengths, support.T)
 
 

@@ -16,6 +16,10 @@ _VALIDATION = "dataset.validation_share"
 
 
 def presets() -> dict[str, dict[str, Any]]:
+    return {name: recipe for name, recipe in _read_recipes().items() if name != "base"}
+
+
+def _read_recipes() -> dict[str, dict[str, Any]]:
     return safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
 
@@ -28,7 +32,7 @@ def preset_values(name: str, data: Path | None = None, project: Path = Path()) -
     toybirds = {
         k: v for k, v in recipes["quickstart"]["ours"].items() if k.startswith(_OF_THE_DATA)
     }
-    values = toybirds | recipes["photos"]["ours"] | recipe
+    values = toybirds | _read_recipes()["base"] | recipe
     if data is not None:
         if not data.exists():
             raise PdmlError(f"{data} does not exist")

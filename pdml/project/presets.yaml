@@ -1,89 +1,104 @@
-# The recipes of `pdml preset`. Each is laid over photos, which holds the base values, and over the
-# data's keys of quickstart. A recipe that sets no dataset.name leaves the data's keys alone.
+# The recipes of `pdml preset`. Each is laid over `base`, and over the data's keys of quickstart.
+# A recipe that sets no dataset.name leaves the data's keys alone.
 # `published` values are the papers' or their authors' code's. All others are ours.
 
+base:
+  model.backbone: vit_small_patch14_reg4_dinov2.lvd142m
+  model.weights: null
+  model.image_size: 196
+  model.test_crop: null
+  model.embedding_size: 384
+  model.levels: 3
+  model.stages: [-5, -3, -1]
+  model.pooling: token_avg
+  model.patch_weights: [1, 1, 0.25]
+  model.edges: 128
+  model.edge_momentum: 0.5
+  model.reliabilities: [0.6, 0.6]
+  model.reliability_choices: [1, 0.8, 0.6, 0.35]
+  model.whitening: 1
+  model.final_whitening: 0
+  model.ridge: 0.1
+  model.kappa: 600
+  model.learned_kappa: true
+  loss.distance: el_nivmf
+  loss.base: proxy_anchor
+  loss.arguments: {}
+  loss.omega: 0.1
+  loss.draws: 5
+  loss.proxy_kappa: 16
+  loss.logit_scale: 8
+  loss.level_weights: [0.25, 0.5, 1]
+  loss.proxy_anchor.scale: 4
+  loss.proxy_anchor.level_negative: 2.2
+  augment.crop_scale: 1
+  augment.flip: true
+  augment.patch_drop: 0.6
+  train.epochs: 5
+  train.min_steps: 300
+  train.batch_size: 32
+  train.balanced_batches: false
+  train.images_per_class: 4
+  train.optimizer: adamw
+  train.weight_decay: 0.0001
+  train.clip_norm: 10
+  train.schedule: cosine
+  train.milestones: []
+  train.decay: 0.1
+  train.ramp: 0.1
+  train.warmup_epochs: 0
+  train.frozen_stages: -4
+  train.layer_decay: 1
+  train.blend: 1
+  train.blend_choices: [0.65, 0.35]
+  train.freeze_batchnorm: true
+  train.lr.backbone: 0.00015
+  train.lr.projection: 0.0001
+  train.lr.proxies: 0.001
+  train.lr.concentration: 0.005
+  train.lr.temperature: 0.005
+  train.lr.reliability: 0.0005
+  patches.enabled: false
+  patches.image_size: 336
+  patches.stages: [3, 5]
+  patches.count: 220
+  patches.descriptor_size: 128
+  patches.steps: 1600
+  patches.lr: 0.0007
+  refit.epochs: 2
+  evaluate.ks: [1, 2, 4, 8]
+
 photos:
-  about: the recommended model, three levels on a tuned DINOv2-S, for a CPU
-  ours:
-    model.backbone: vit_small_patch14_reg4_dinov2.lvd142m
-    model.weights: null
-    model.image_size: 196
-    model.test_crop: null
-    model.embedding_size: 384
-    model.levels: 3
-    model.stages: [-5, -3, -1]
-    model.pooling: token_avg
-    model.patch_weights: [1, 1, 0.25]
-    model.edges: 128
-    model.edge_momentum: 0.5
-    model.reliabilities: [0.6, 0.6]
-    model.reliability_choices: [1, 0.8, 0.6, 0.35]
-    model.whitening: 1
-    model.final_whitening: 0
-    model.ridge: 0.1
-    model.kappa: 600
-    model.learned_kappa: true
-    loss.distance: el_nivmf
-    loss.base: proxy_anchor
-    loss.arguments: {}
-    loss.omega: 0.1
-    loss.draws: 5
-    loss.proxy_kappa: 16
-    loss.logit_scale: 8
-    loss.level_weights: [0.25, 0.5, 1]
-    loss.proxy_anchor.scale: 4
-    loss.proxy_anchor.level_negative: 2.2
-    augment.crop_scale: 1
-    augment.flip: true
-    augment.patch_drop: 0.6
-    train.epochs: 5
-    train.min_steps: 300
-    train.batch_size: 32
-    train.balanced_batches: false
-    train.images_per_class: 4
-    train.optimizer: adamw
-    train.weight_decay: 0.0001
-    train.clip_norm: 10
-    train.schedule: cosine
-    train.milestones: []
-    train.decay: 0.1
-    train.ramp: 0.1
-    train.warmup_epochs: 0
-    train.frozen_stages: -4
-    train.layer_decay: 1
-    train.blend: 1
-    train.blend_choices: [0.65, 0.35]
-    train.freeze_batchnorm: true
-    train.lr.backbone: 0.00015
-    train.lr.projection: 0.0001
-    train.lr.proxies: 0.001
-    train.lr.concentration: 0.005
-    train.lr.temperature: 0.005
-    train.lr.reliability: 0.0005
+  about: the recommended model, three levels and matched patches on a tuned DINOv2-S, for a CPU
+  ours: &photos
+    <<: &model-of-photos
+      model.whitening: 0.4
+      loss.omega: 8
+    augment.crop_scale: 0.7
+    augment.patch_drop: 0.5
+    train.epochs: 3
+    train.frozen_stages: 1
+    train.layer_decay: 0.75
+    train.blend: 0.8
+    train.blend_choices: [0.6]
+    train.lr.backbone: 0.0001
     patches.enabled: true
-    patches.image_size: 336
-    patches.stages: [3, 5]
-    patches.count: 220
-    patches.descriptor_size: 128
-    patches.steps: 1000
-    patches.lr: 0.0007
-    refit.epochs: 2
-    evaluate.ks: [1, 2, 4, 8]
 
 quickstart:
-  about: photos on synthetic toybirds, with a short training, in a few minutes on a CPU
+  about: the model of photos on synthetic toybirds, with a short training of its last four blocks
   ours:
+    <<: *model-of-photos
     dataset.name: toybirds
     dataset.path: data/custom
     dataset.validation_share: 0.125
     check.floors: {recall@1: 0.85}
     train.epochs: 2
     train.min_steps: 0
-    patches.enabled: false
 
 photos-large:
   about: photos on DINOv2-B at 224 px, for a GPU; not yet run
   ours:
+    <<: *photos
     model.backbone: vit_base_patch14_reg4_dinov2.lvd142m
     model.image_size: 224
     model.embedding_size: 512
@@ -92,9 +107,6 @@ photos-large:
     augment.patch_drop: 0.25
     train.epochs: 10
     train.min_steps: 600
-    train.frozen_stages: -8
-    train.layer_decay: 0.8
-    train.lr.backbone: 0.0001
 
 laptop:
   about: the joined model on ResNet-18 at 112 px, which embeds fastest
@@ -104,7 +116,6 @@ laptop:
       augment.patch_drop: 0
       train.ramp: 0
       train.blend_choices: []
-      patches.enabled: false
     model.backbone: resnet18.tv_in1k
     model.image_size: 112
     model.embedding_size: 256
@@ -138,7 +149,6 @@ frozen:
     train.batch_size: 64
     train.ramp: 0
     train.blend_choices: []
-    patches.enabled: false
     train.lr.backbone: 0
     train.lr.projection: 0.0003
 

@@ -33,7 +33,7 @@ ADDED_PARAMS = {
     "patches.stages": [3, 5],
     "patches.count": 220,
     "patches.descriptor_size": 128,
-    "patches.steps": 1000,
+    "patches.steps": 1600,
     "patches.lr": 0.0007,
     "refit.epochs": 2,
 }

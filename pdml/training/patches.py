@@ -20,7 +20,7 @@ from pdml.training.validation import choose_patch_weights
 
 log = logging.getLogger(__name__)
 
-WEIGHTS = [(0.25, 0.25), (0.1, 0.1), (0.4, 0.0), (0.1, 0.7), (0.0, 0.9)]
+WEIGHTS = [(0.15, 0.15), (0.5, 0.0), (0.0, 0.5), (0.0, 0.8), (0.0, 0.95)]
 """The shares of appearance and geometry in the distance: the default, and what validation tries."""
 _CLASSES, _IMAGES = 6, 6  # in a batch, and the most of each class
 _RAMP = 30  # steps over which the learning rate rises

@@ -47,9 +47,8 @@ def literal_scores(query, other):
         for j in sorted(range(COUNT), key=lambda j: math.dist(places[i], places[j]))[
             1 : NEARBY + 1
         ]:
-            is_alike = all(abs(a - b) <= 1 for a, b in zip(moves[i], moves[j], strict=True))
-            total += strengths[i] * strengths[j] * is_alike
-    return sum(strengths) / COUNT, math.sqrt(total / COUNT / NEARBY)
+            total += strengths[i] * strengths[j] * (moves[i] == moves[j])
+    return (sum(strengths) / COUNT) ** (1 / 3), (total / COUNT / NEARBY) ** (1 / 6)
 
 
 def test_the_scores_are_the_literal_ones_and_1_for_the_image_itself():
