@@ -29,7 +29,7 @@ model:
   edge_momentum: 0.5
   reliabilities: [0.6, 0.6]
   reliability_choices: [1, 0.8, 0.6, 0.35]
-  whitening: 0.4 # 0 to 1: how far the first projection evens out variation within classes
+  whitening: 0.4  # 0 to 1: how far the first projection evens out variation within classes
   final_whitening: 0  # the same, for the trained embeddings; 0 leaves them as they are
   ridge: 0.1  # added to each variance before whitening, as a share of the mean variance
   kappa: 600  # the typical first concentration of an image
@@ -39,7 +39,7 @@ loss:
   distance: el_nivmf  # el_nivmf | el_vmf | b_vmf | kl_vmf | nivmf | l2 | cos | none
   base: proxy_anchor  # proxy_anchor | margin | multi_similarity | an import path, as custom.pull.Pull
   arguments: {}  # for a base loss that is named by its import path
-  omega: 8    # total = the distance's NCA loss + omega x the base loss; with none, the base alone
+  omega: 8  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
   proxy_kappa: 16  # the first concentration of a proxy
   logit_scale: 8  # the first temperature makes logits rise this much per unit of cosine

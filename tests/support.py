@@ -36,6 +36,7 @@ TINY = {
     "train.batch_size": 16,
     "train.precision": "fp32",
     "train.lr.backbone": 0.001,
+    "patches.enabled": False,
     "confidence.galleries": 10,
     "attribute.examples": 1,
     "attribute.pairs": 4,
