@@ -9,7 +9,7 @@ from studies.study import Arm, Changes, Claim, Study
 
 DATA = ["cars", "birds", "plankton", "nyala"]
 """Small sets of photographs. docs/results.md describes them."""
-EPOCHS = {"cars": 12, "birds": 8}
+EPOCHS = {"cars": 10, "birds": 6}
 
 _RESEMBLES = {"cars": "cars196", "birds": "cub200"}
 _HEADLINE = {"recall@1": "Recall@1", "map@r": "MAP@R"}
@@ -150,8 +150,8 @@ _AVSL_COLUMNS |= {"weighted": "+MR", "joined": "+M concat"} | {f"k={k}": f"k = {
 
 STUDIES = {
     "presets": Study(DATA, _presets, _HEADLINE | {"top_level": "Recall@1 of the top level alone"}),
-    "nivmf": Study(list(EPOCHS), _nivmf, _NIVMF_COLUMNS, _NIVMF_CLAIMS, seeds=4),
-    "avsl": Study(list(EPOCHS), _avsl, _AVSL_COLUMNS, _AVSL_CLAIMS, seeds=4),
+    "nivmf": Study(list(EPOCHS), _nivmf, _NIVMF_COLUMNS, _NIVMF_CLAIMS, seeds=5),
+    "avsl": Study(list(EPOCHS), _avsl, _AVSL_COLUMNS, _AVSL_CLAIMS, seeds=6),
     "nivmf-table": Study(list(BENCHMARKS), _nivmf_table, _HEADLINE, seeds=1),
     "avsl-table": Study(list(BENCHMARKS), _avsl_table, _HEADLINE, seeds=1),
 }
