@@ -9,7 +9,7 @@ stages:
   split:
     cmd: python -m stages.split
     params: [dataset.name, dataset.seed, dataset.test_share, dataset.validation_share,
-             dataset.burst_seconds, dataset.skip_unreadable, dataset.train_on_all, refit]
+             dataset.burst_seconds, dataset.skip_unreadable, dataset.train_on_all]
     deps: [stages/split.py, data/listing.csv,
            data/code/core, data/code/images, data/code/sources, data/code/splitting,
            data/code/pipeline.split]

@@ -42,9 +42,10 @@ class Pixels:
         sources, boxes = [self.sources[row] for row in rows], [self.boxes[row] for row in rows]
         return replace(self, sources=sources, boxes=boxes)
 
-    def image(self, row: int) -> Image:
-        """One image, decoded at no more than the size that the network needs."""
-        image = read_image(self.sources[row], self.boxes[row], self.preprocessing.min_decode_side)
+    def image(self, row: int, min_side: int = 0) -> Image:
+        """One image, decoded at the size that the network needs, and at least at `min_side`."""
+        side = max(self.preprocessing.min_decode_side, min_side)
+        image = read_image(self.sources[row], self.boxes[row], side)
         self.preprocessing.require_fit(*image.size, f"{name_of(self.sources[row])}: ")
         return image
 
@@ -59,7 +60,7 @@ class Pixels:
 
         def attempt(row: int) -> list[np.ndarray] | PdmlError:
             try:
-                image = self.image(row)
+                image = self.image(row, max(view.size for view in views))
             except PdmlError as error:
                 return error
             return [view(image) for view in views]

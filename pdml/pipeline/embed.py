@@ -49,7 +49,8 @@ def embed(
     network, description = load_network(checkpoint)
     network.to(runtime.device)
     test, seen = rows_of(table, "test"), development_rows(table)
-    small = with_small_copies(seen, 2 * network.preprocessing.size, run.cache / "images", runtime)
+    side = max(2 * network.preprocessing.size, network.views[-1].size)
+    small = with_small_copies(seen, side, run.cache / "images", runtime)
 
     notes = notes_in(description)
     if runtime.dtype("auto") != torch.float32:

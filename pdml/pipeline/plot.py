@@ -34,11 +34,13 @@ def plot(
 ) -> None:
     """Draw the figures, gather them in one page, and print how the run went."""
     run.images(manifest)  # fails if an image has changed since it was scored
+    findings = read_json(audit)
+    findings["final_model"] = "all" if run.params.is_refitted(findings) else "same"
     results = Results(
         project=run.workspace.project.resolve().name,
         date=date.today(),
         params=run.params.model_dump(exclude={"check", "hardware"}),
-        audit=read_json(audit),
+        audit=findings,
         history=pd.read_csv(history),
         metrics=read_json(metrics),
         facts=read_json(facts),

@@ -13,7 +13,7 @@ from pdml.training.refit import refit_network
 def refit(run: Stage, *, manifest: Path, audit: Path, held_out_model: Path, model: Path) -> None:
     """Write the model to use: the measured one, trained further on the held-out images."""
     params, hardware = run.params, run.params.hardware
-    if read_json(audit)["final_model"] == "same":
+    if not params.is_refitted(read_json(audit)):
         with atomic(model) as partial:
             shutil.copytree(held_out_model, partial)
         return

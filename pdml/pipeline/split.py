@@ -24,7 +24,7 @@ def split(run: Stage, *, listing: Path, manifest: Path, audit: Path) -> None:
     )
     # A user's own test set and a benchmark's are never trained on, and toybirds is only a demo.
     is_drawn = dataset.name == "custom" and "split" not in listed
-    findings["final_model"] = "all" if is_drawn and run.params.refit.epochs else "same"
+    findings["may_refit"] = is_drawn and not dataset.train_on_all
     write_table(table, manifest)
     write_json(audit, findings)
     for name, counts in findings["splits"].items():

@@ -68,11 +68,8 @@ class Stage:
         """Run the project's own files, which may register a backbone with timm."""
         folder, loss = self.workspace.custom, self.params.loss
         top = Path(loss.base.partition(".")[0])
-        if (
-            loss.is_custom
-            and top != folder
-            and any(map(Path.exists, [top, top.with_suffix(".py")]))
-        ):
+        is_in_project = top.exists() or top.with_suffix(".py").exists()
+        if loss.is_custom and is_in_project and top not in (folder, Path("pdml")):
             raise PdmlError(
                 f"loss.base: move {top} into {folder}/, where git and DVC see an edit to it, and "
                 f"name the loss {folder}.{loss.base}"

@@ -80,6 +80,10 @@ class Params(Recipe):
     attribute: Attribute
     check: Check
 
+    def is_refitted(self, audit: dict[str, Any]) -> bool:
+        """Whether the shipped model trains further than the measured one, on a split's audit."""
+        return audit["may_refit"] and self.train.epochs > 0 and self.refit.epochs > 0
+
     @model_validator(mode="after")
     def _refuse_unused(self) -> Self:
         conflicts = {

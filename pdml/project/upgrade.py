@@ -37,7 +37,10 @@ ADDED_PARAMS = {
     "patches.lr": 0.0007,
     "refit.epochs": 2,
 }
-"""The keys that earlier releases lack, with values that keep a project's recipe as it was."""
+"""The keys that earlier releases lack, with values that leave the measured model as it was."""
+
+_REMOVED = ["stages/harness.py"]
+"""The files of earlier releases whose work the library now does."""
 
 _LAST_IGNORED = "!/docs/figures/*.png"
 """The last line of 0.1.0's .gitignore, which listed what to leave out."""
@@ -51,6 +54,7 @@ def upgrade(folder: Path) -> Iterator[str]:
     is_clone = (folder / "pdml/project").is_dir()  # whose stages come with the library
     texts = {} if is_clone else _current_texts(folder)
     changed = [name for name, text in texts.items() if _text(folder / name) != text]
+    removed = [name for name in _REMOVED if changed and (folder / name).exists()]
 
     document = read_yaml(params)
     added = {key: value for key, value in ADDED_PARAMS.items() if _value(document, key) is ...}
@@ -63,13 +67,17 @@ def upgrade(folder: Path) -> Iterator[str]:
         yield f"{key} is now {path}, so that it moves with the project."
     if changed:
         kept = Path(tempfile.mkdtemp(prefix="before-upgrade-", dir=folder))
-        for name in changed:
+        for name in changed + removed:
             if (folder / name).exists():
                 (kept / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(folder / name, kept / name)
+        for name in removed:
+            (folder / name).unlink()
+        for name in changed:
             with atomic(folder / name) as partial:
                 partial.write_text(texts[name], "utf-8")
         yield f"Rewrote {', '.join(changed)}. The old ones, with any edits, are in {kept.name}."
+        yield "Commit them with `git add -A`, because queued experiments see only what git knows."
         yield "The next `dvc repro` trains again, and replaces data/model."
 
 

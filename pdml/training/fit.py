@@ -23,7 +23,7 @@ from pdml.training.initialise import initialise
 from pdml.training.inputs import TrainingImages
 from pdml.training.kappa import fit_kappa, kappa_sample, margin_scores
 from pdml.training.objective import Objective
-from pdml.training.patches import add_patch_head, train_head
+from pdml.training.patches import add_patch_head, patch_layout, train_head
 from pdml.training.recipe import Recipe
 from pdml.training.trainer import Trainer
 
@@ -53,11 +53,14 @@ def fit(
     torch.manual_seed(params.seed)
     model = params.model
     network = trained or pretrained_network(params)
-    head, network.patch_head = network.patch_head, None  # which trains last, on the final tokens
+    # The patch head trains last, on the final tokens, but a wrong setting is refused now.
+    head, network.patch_head = network.patch_head, None
+    layout = None if trained else patch_layout(network, params.patches)
     for path, (width, height) in zip(manifest["path"], cut_sizes(manifest), strict=True):
         network.preprocessing.require_fit(width, height, f"{path}: ")
+    side = max(2 * model.image_size, params.patches.image_size if head or layout else 0)
     training, validation = (
-        with_small_copies(rows_of(manifest, split), 2 * model.image_size, cache / "images", runtime)
+        with_small_copies(rows_of(manifest, split), side, cache / "images", runtime)
         for split in ("train", "validation")
     )
     labels, sample = class_numbers(training["label"]), kappa_sample(training)
@@ -75,10 +78,8 @@ def fit(
 
     for epoch in range(len(history), params.train.epochs + 1):
         if epoch == 0:
-            loss, first = (
-                math.nan,
-                initialise(objective, images, labels, sample, None if trained else model),
-            )
+            loss = math.nan
+            first = initialise(objective, images, labels, sample, None if trained else model)
             state["margins"] = margin_scores(first, Task.of(training.iloc[sample]))
             state["start"] = trainable_weights(network) if params.train.is_blended else {}
         else:
@@ -102,8 +103,8 @@ def fit(
     if head is not None:
         network.patch_head = head
         train_head(network, head, trunk, training.iloc[sample], params.patches, is_new=False)
-    elif params.patches.enabled and trained is None:
-        add_patch_head(network, trunk, training.iloc[sample], validation, params.patches)
+    elif layout is not None:
+        add_patch_head(network, layout, trunk, training.iloc[sample], validation, params.patches)
     table = pd.DataFrame(history)
     return network.eval(), table.assign(kept=(table["epoch"] == kept.epoch).astype(int))
 

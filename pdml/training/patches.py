@@ -12,6 +12,7 @@ from pdml.core.runtime import Runtime, autocast
 from pdml.network.inference import embed_globally, embed_rows, patch_tokens
 from pdml.network.network import Network
 from pdml.network.patches import PatchHead, PatchLayout
+from pdml.network.pretrained import stage_numbers
 from pdml.network.trunk import Trunk
 from pdml.retrieval.task import Task
 from pdml.training.patch_loss import patch_loss
@@ -26,20 +27,28 @@ _CLASSES, _IMAGES = 6, 6  # in a batch, and the most of each class
 _RAMP = 30  # steps over which the learning rate rises
 
 
+def patch_layout(network: Network, settings: Patches) -> PatchLayout | None:
+    """The layout of the head that the settings describe, or None if the network gets no head."""
+    if not settings.enabled:
+        return None
+    if network.architecture.pooling != "token_avg" or not (patch := network.backbone.patch_size):
+        log.info("patches.enabled has no effect: it needs a ViT with token_avg pooling")
+        return None
+    stage_numbers(settings.stages, len(network.backbone.stage_names), "patches.stages")
+    side = settings.image_size // patch
+    count = min(settings.count, side**2)
+    return PatchLayout(side * patch, tuple(settings.stages), count, settings.descriptor_size)
+
+
 def add_patch_head(
     network: Network,
+    layout: PatchLayout,
     trunk: Trunk,
     training: pd.DataFrame,
     validation: pd.DataFrame,
     settings: Patches,
 ) -> None:
     """Give the network a trained head, unless validation shows that it does not help."""
-    if network.architecture.pooling != "token_avg" or not (patch := network.backbone.patch_size):
-        log.info("patches.enabled has no effect: it needs a ViT with token_avg pooling")
-        return
-    side = settings.image_size // patch
-    count = min(settings.count, side**2)
-    layout = PatchLayout(side * patch, tuple(settings.stages), count, settings.descriptor_size)
     network.patch_head = head = PatchHead(layout, network.backbone)
     train_head(network, head, trunk, training, settings, is_new=True)
     weights: tuple[float, float] | None = WEIGHTS[0]

@@ -1,4 +1,4 @@
-"""A project as `pdml init` of 0.1.0 wrote it, without its git folder."""
+"""Projects as `pdml init` of earlier releases wrote them, without their git folders."""
 
 import re
 import shutil
@@ -11,6 +11,7 @@ from pdml import PdmlError
 from pdml.project.params import load_params, read_yaml
 from pdml.project.template import template_files
 from pdml.project.upgrade import upgrade
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -62,6 +63,21 @@ def test_an_upgrade_keeps_the_users_values_and_loses_no_edit(project):
     upgraded = contents(project)
     assert not list(upgrade(project))
     assert contents(project) == upgraded
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_git_sees_exactly_the_new_pipeline_after_an_upgrade(tmp_path, release):
+    archive = Path(__file__).with_name(f"project-{release}.tar.xz")
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    list(upgrade(tmp_path))
+    (tmp_path / "custom/__pycache__").mkdir()
+    (tmp_path / "custom/__pycache__/pull.pyc").touch()
+    command = "git init -q && git add -A && git ls-files stages custom"
+    seen = subprocess.check_output(command, shell=True, cwd=tmp_path, text=True).split()
+    assert set(seen) == {name for name in template_files() if name.startswith(("stages", "custom"))}
+    stages = read_yaml(tmp_path / "dvc.yaml")["stages"]
+    assert stages == read_yaml(ROOT / "dvc.yaml")["stages"]
+    assert not list(upgrade(tmp_path))
 
 
 def test_what_the_user_tracks_with_dvc_stays_visible_and_a_gallery_does_not(project):

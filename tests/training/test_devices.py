@@ -14,20 +14,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import pdml
 from pdml.core.runtime import Runtime, launch
 from pdml.images.loading import Pixels, as_floats
-from pdml.images.manifest import read_table, write_table
+from pdml.images.manifest import read_table, rows_of, write_table
 from pdml.network.inference import embed
 from pdml.network.storage import save_network
 from pdml.project.params import parse_params
 from pdml.training.building import pretrained_network
 from pdml.training.fit import fit
 from pdml.training.objective import Objective
+from pdml.training.refit import refit_network
 from pdml.training.trainer import Trainer
-from tests.support import (
-    CONVOLUTIONAL,
-    PHOTOS,
-    ROOT,
-    random_network,
-)
+from tests.support import CONVOLUTIONAL, PATCHES, PHOTOS, ROOT, random_network
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -48,7 +44,14 @@ def work(params, manifest, runtime, cache):
         embed(network, Pixels.of(manifest[:n], network.preprocessing), runtime) for n in (1, 37)
     ]
     fitted, history = fit(manifest, params, runtime, cache, cache / "progress")
+    # Without validation images, a patch head is always kept.
+    shipped = fit(rows_of(manifest, "train"), params, runtime, cache, cache / "unvalidated")[0]
+    shipped = refit_network(shipped, manifest, params, 1, runtime, cache, cache / "refit")
+    patches = embed(shipped, Pixels.of(manifest[:3], shipped.preprocessing), runtime).patches
+    assert (patches is not None) == params.patches.enabled
     return {
+        "shipped": shipped.state_dict(),
+        "patches": patches and patches.read(),
         "step": step,
         "items": [each.tensors() for each in items],
         "state": fitted.state_dict(),
@@ -57,7 +60,7 @@ def work(params, manifest, runtime, cache):
     }
 
 
-@pytest.mark.parametrize("changes", [{}, CONVOLUTIONAL | {"train.warmup_epochs": 1}])
+@pytest.mark.parametrize("changes", [PATCHES, CONVOLUTIONAL | {"train.warmup_epochs": 1}])
 def test_two_processes_agree_with_each_other_and_with_one(birds, tiny, tmp_path, changes):
     params = tiny(changes)
     (tmp_path / "params.json").write_text(params.model_dump_json())

@@ -12,13 +12,15 @@ from torch.nn.functional import normalize
 import pdml
 from pdml.core.runtime import Runtime
 from pdml.evaluation.attribution import Attribution
+from pdml.images.loading import Pixels
 from pdml.images.manifest import rows_of
+from pdml.network.pretrained import preprocessing_for
 from pdml.network.storage import save_network
 from pdml.retrieval.task import Task
 from pdml.splitting.split import make_manifest
 from pdml.training.fit import fit
 from pdml.training.patch_loss import BEST, SCALE, patch_loss
-from tests.support import PATCHES
+from tests.support import PATCHES, VIT
 
 
 def draw_individuals(folder, has_patterns=True):
@@ -95,6 +97,21 @@ def test_patches_are_dropped_where_they_do_not_help(tiny, tmp_path):
     manifest = draw_individuals(tmp_path, has_patterns=False)
     network, _ = fit(manifest, tiny(PATCHES), Runtime(), tmp_path, tmp_path / "progress")
     assert network.patch_head is None and len(network.views) == 1
+
+
+def test_wrong_stages_are_refused_before_training(tiny, birds, tmp_path):
+    params = tiny(PATCHES | {"patches.stages": [3, 40]})
+    with pytest.raises(pdml.PdmlError, match=r"patches\.stages must rise"):
+        fit(birds, params, Runtime(), tmp_path, tmp_path / "progress")
+    assert not (tmp_path / "progress").exists()
+
+
+def test_a_large_photograph_is_not_decoded_smaller_than_its_patches_are_cut(tmp_path):
+    stripes = np.tile(np.repeat(np.uint8([0, 255]), 4), (2048, 256))
+    Image.fromarray(stripes).save(path := tmp_path / "large.jpg")
+    small, large = (preprocessing_for(VIT, size, None) for size in (64, 1024))
+    [[_, square]] = Pixels([path], [None], small).read_each([small, large])
+    assert square.std() > 80
 
 
 def test_the_loss_is_the_literal_one_and_ignores_images_of_one_sequence():
