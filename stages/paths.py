@@ -1,4 +1,4 @@
-"""Where the stages keep things. dvc.yaml says which stage writes each."""
+"""The paths of the stages' files. dvc.yaml says which stage writes each."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ WORKSPACE = Workspace(
     project=PROJECT,
     cache=PROJECT / ".cache",
     custom=Path("custom"),
-    root=Path("data/root.json"),  # DVC does not know of it, so moving the images reruns nothing
+    root=Path("data/root.json"),  # DVC does not track it, so moving the images reruns nothing
     code=Path("data/code"),
     weights=Path("data/weights.json"),
 )

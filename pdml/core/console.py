@@ -1,4 +1,4 @@
-"""How the commands and the stages speak to the user."""
+"""Logging and error messages, for the commands and the stages."""
 
 import atexit
 import gc
@@ -20,7 +20,7 @@ def tune_gc() -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Show pdml's log, and end on an error that the user can put right without a traceback."""
+    """Show pdml's log. If the user can fix an error, exit with its message and no traceback."""
     log = logging.getLogger("pdml")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 
 class PdmlError(ValueError):
-    """Something the user can put right. The command line prints it without a traceback."""
+    """An error that the user can fix. The command line prints it without a traceback."""
 
 
 class DownloadError(PdmlError):
@@ -14,7 +14,7 @@ class DownloadError(PdmlError):
 
 
 def is_full_disk(error: Exception) -> bool:
-    """By its words, since libraries written in other languages pass on no error number."""
+    """Check the error's text, because libraries in other languages drop the error number."""
     return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
 
 

@@ -17,13 +17,13 @@ def file_digest(path: Path) -> str:
 
 
 def digest(*values: Any) -> str:
-    """A short name for values that JSON can hold."""
+    """A short hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a place to write a file or folder, which becomes `path` if the block succeeds.
+    """Yield a temporary path for a file or folder, and move it to `path` if the block succeeds.
 
     A file replaces an older one in one step. A folder must not exist yet, or be empty.
     """
@@ -46,7 +46,7 @@ def read_json(path: Path) -> Any:
 
 
 def package_digest(name: str) -> str:
-    """A name for the code of a package or module of pdml, such as `pipeline.train`."""
+    """A hash of the code of a package or module of pdml, such as `pipeline.train`."""
     path = Path(__file__).parents[1].joinpath(*name.split("."))
     if not path.is_dir():
         return digest(file_digest(path.with_suffix(".py")))

@@ -17,11 +17,8 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
     if not (a.is_cpu and _HAS_AVX512) or a.numel() * len(b) < 2**24:
         return a @ b.T
     column = a.reshape(1, -1, 1, a.shape[-1]).permute(0, 3, 1, 2)
-    return (
-        conv2d(column, b[:, :, None, None], dilation=2)
-        .permute(0, 2, 3, 1)
-        .reshape(*a.shape[:-1], -1)
-    )
+    products = conv2d(column, b[:, :, None, None], dilation=2)
+    return products.permute(0, 2, 3, 1).reshape(*a.shape[:-1], -1)
 
 
 def unit(values: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:

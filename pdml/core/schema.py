@@ -13,13 +13,13 @@ def not_boolean(value: Any) -> Any:
 
 Integer = Annotated[int, BeforeValidator(not_boolean)]
 Number = Annotated[float, BeforeValidator(not_boolean)]
-Whole = Annotated[Integer, Field(ge=0)]
+NonNegativeInt = Annotated[Integer, Field(ge=0)]
 Count = Annotated[Integer, Field(ge=1)]
-Weight = Annotated[Number, Field(ge=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, lt=1)]
 Fraction = Annotated[Number, Field(gt=0, le=1)]
-Degree = Annotated[Number, Field(ge=0, le=1)]
+UnitInterval = Annotated[Number, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 
 

@@ -1,4 +1,4 @@
-"""What each matched patch takes off the distance between two images."""
+"""How much each matched patch lowers the distance between two images."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class MatchedPatches:
 
     @classmethod
     def of(cls, matcher: PatchMatcher, packed: Tensor) -> "MatchedPatches":
-        """From both images' bytes (2, B), with the very matches that a search finds."""
+        """From both images' bytes (2, B), with the same matches as a search."""
         own, other = (PatchSet.unpack(each, matcher.count) for each in packed.split(1))
         matches = match_patches(own, other)
         shares = normalize(torch.cat([matches.strengths, matches.support]), p=1)

@@ -65,7 +65,7 @@ def paired_regions(pair: Pair, likeness: Tensor) -> list[Part]:
 
 
 def _matched_regions(patches: MatchedPatches) -> list[Part]:
-    """Each region is centred on a patch that counts, and has the share of the patches inside it."""
+    """Regions around the strongest matches. A region's share is that of the patches inside it."""
     points, partners = patches.points, patches.partners
     shares = _sums_around(points, patches.credits) / patches.credit
     scores = (shares * patches.credits.sqrt()).where(patches.credits > 0, -torch.inf)
@@ -82,7 +82,7 @@ def _sums_around(points: Tensor, values: Tensor) -> Tensor:
 def clues(to_b: Pair, to_c: Pair, preference: Tensor) -> list[Clue]:
     """The query's two regions that most favour `b` in a map (S, S), and the next strongest.
 
-    If matched patches do more to tell the two images apart, the regions are theirs.
+    If matched patches do more than the embeddings to separate `b` from `c`, they set the regions.
     """
     b, c = to_b.patches, to_c.patches
     if b and c and abs(b.credit - c.credit) > abs(to_b.global_credit - to_c.global_credit):

@@ -6,8 +6,8 @@ from torch import Tensor
 from pdml.confidence.reference import Reference
 
 SAME = 0.005
-"""A distance that is too small to take apart."""
-_VERDICTS = {  # each after the least support that it needs
+"""Below this distance, two images are reported as the same picture."""
+_VERDICTS = {  # keyed by the minimum `_support`
     0.85: "This looks like a match.",
     0.5: "This may be a match.",
     0.03: "These are somewhat alike, but probably not a match.",
@@ -43,7 +43,7 @@ def summary(distance: float, contributions: Tensor, reference: Reference | None)
 
 
 def _support(distance: float, reference: Reference) -> float:
-    """From 0 to 1: validation's true matches that are farther, against false ones that are nearer.
+    """T / (T + F), for T true matches in validation that are farther, and F false ones nearer.
 
     Both counts start at 1, so that a distance in a gap between the two kinds gives a half.
     """

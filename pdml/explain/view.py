@@ -15,7 +15,7 @@ from pdml.explain.taps import hold_attention_and_scales, on_grid, private_copy, 
 from pdml.images.loading import as_floats
 from pdml.network.network import Network, Projection
 
-_FINEST = 32  # the most cells a side of the grid on which images are compared
+_FINEST = 32  # the maximum side, in cells, of the grid on which images are compared
 
 
 class View:

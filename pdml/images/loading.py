@@ -24,7 +24,7 @@ _IDLE_SECONDS = 120  # after which a loader process ends
 
 @dataclass(frozen=True)
 class Pixels:
-    """Images, each with a seed of its own, so that no worker or rank changes an augmentation."""
+    """Images to read. Each is augmented from its own seed, whichever process reads it."""
 
     sources: Sequence[Source]
     boxes: Sequence[Box | None]
@@ -56,7 +56,7 @@ class Pixels:
             return np.stack(list(pool.map(self._square, range(len(self)), seeds)))
 
     def read_each(self, views: Sequence[Preprocessing]) -> list[list[np.ndarray] | PdmlError]:
-        """For each image, its square in each view, from one decoding; or why it cannot be read."""
+        """Decode each image once, and return its pixels in each view, or else its error."""
 
         def attempt(row: int) -> list[np.ndarray] | PdmlError:
             try:
@@ -69,9 +69,11 @@ class Pixels:
             return list(pool.map(attempt, range(len(self))))
 
     def _threads(self) -> ThreadPoolExecutor:
-        """Threads cannot share an open file, and the same one may be given twice."""
-        is_open = not all(isinstance(source, str | PathLike | bytes) for source in self.sources)
-        return ThreadPoolExecutor(1 if is_open else min(torch.get_num_threads(), READERS))
+        """A pool for decoding. Open files get one thread, because a file may be listed twice."""
+        has_open_files = not all(
+            isinstance(source, str | PathLike | bytes) for source in self.sources
+        )
+        return ThreadPoolExecutor(1 if has_open_files else min(torch.get_num_threads(), READERS))
 
     def _square(self, row: int, seed: int) -> np.ndarray:
         if self.augmentation is None:
@@ -81,7 +83,7 @@ class Pixels:
 
 
 def as_floats(images: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
-    """What `Pixels.read` gives, as a network takes it: (n, 3, S, S) in [0, 1] on the device."""
+    """Convert bytes (n, S, S, 3) to the network's input: (n, 3, S, S) in [0, 1] on the device."""
     sent, is_cuda = torch.from_numpy(images), torch.device(device).type == "cuda"
     sent = (sent.pin_memory() if is_cuda else sent).to(device, non_blocking=is_cuda)
     return sent.permute(0, 3, 1, 2).contiguous() / 255
@@ -101,7 +103,7 @@ def load_batches(
 
 
 def _read_ahead(jobs: Iterable[tuple[Pixels, np.ndarray]], workers: int) -> Iterator[np.ndarray]:
-    """Read in processes that last from one epoch to the next.
+    """Read the batches ahead of time, in loader processes that are reused across epochs.
 
     They send arrays through a pipe, and not through shared memory, of which a container has 64 MB.
     """

@@ -81,7 +81,7 @@ def with_root(table: pd.DataFrame, root: Path) -> pd.DataFrame:
 
 
 def absolute(path: str) -> str:
-    """Links stay as they are named, unless a `..` steps back out of one."""
+    """The absolute path. Symbolic links are resolved only where a `..` follows them."""
     start, up, rest = str(Path(path).absolute()).rpartition("/../")
     return str(Path(start, "..").resolve() / rest) if up else rest
 
@@ -107,7 +107,7 @@ def boxes(table: pd.DataFrame) -> list[Box | None]:
 
 
 def cut_sizes(table: pd.DataFrame) -> np.ndarray:
-    """Each row's width and height once it is cut to its box, (n, 2)."""
+    """Each row's width and height after cropping to its box, (n, 2)."""
     sizes = table[["width", "height"]].to_numpy(float)
     if "x_1" not in table:
         return sizes
@@ -116,5 +116,5 @@ def cut_sizes(table: pd.DataFrame) -> np.ndarray:
 
 
 def with_test_set(split: pd.Series) -> pd.Series:
-    """Where a user's split has no test set, their validation set is it."""
+    """If a user's split has no test set, use their validation set as the test set."""
     return split if split.eq("test").any() else split.replace("validation", "test")

@@ -1,4 +1,4 @@
-"""Which images a query may find: any in the gallery, except itself and its own sequence."""
+"""Which images a query may retrieve: any in the gallery, except itself and its own sequence."""
 
 import numpy as np
 import pandas as pd

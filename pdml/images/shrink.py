@@ -17,8 +17,8 @@ def with_small_copies(
 ) -> pd.DataFrame:
     """The manifest, with images whose short side is over twice `side` replaced by copies.
 
-    A copy is cut to its box, reduced to a short side of `side` to 2 `side`, and named by content.
-    Its `sha256` is that name, so that what is cached of it is not taken for the original's.
+    A copy is cropped to its box, reduced to a short side of `side` to 2 `side`, and named by a
+    hash. That hash replaces its `sha256`, so that the cache tells the copy from the original.
     """
     manifest = manifest.reset_index(drop=True)
     large = manifest[manifest[["width", "height"]].min(axis=1) > 2 * side]
@@ -38,7 +38,7 @@ def with_small_copies(
     with ThreadPoolExecutor(READERS) as pool:
         own = large.iloc[runtime.own_rows(len(large))]
         copies = pool.map(copy, own["path"], own["sha256"], boxes(own))
-        paths = list(runtime.progress(copies, "shrinking", len(own)))
+        paths = list(runtime.progress(copies, "resizing large images", len(own)))
     manifest.loc[large.index, "path"] = runtime.collect(paths)
     manifest.loc[large.index, "sha256"] = [
         Path(path).stem for path in manifest["path"][large.index]

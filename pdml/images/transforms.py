@@ -1,4 +1,4 @@
-"""From a picture to the square of bytes (S, S, 3) that the network sees."""
+"""From an image to the square of bytes (S, S, 3) that the network sees."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class Preprocessing:
 
     size: int
     crop: float | None
-    """The share of the short side that a centre crop keeps. None squeezes in the whole image."""
+    """The share of the short side that a centre crop keeps. None resizes the whole image."""
     interpolation: str
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
@@ -38,7 +38,7 @@ class Preprocessing:
         if self.crop and max(width, height) > MAX_ASPECT * min(width, height):
             raise PdmlError(
                 f"{name}{width:.0f}×{height:.0f} is too thin for the model's centre crop: the "
-                f"limit is {MAX_ASPECT} to 1. Cut out the part that matters."
+                f"limit is {MAX_ASPECT} to 1. Crop it to the part that matters."
             )
 
 
@@ -46,7 +46,7 @@ class Preprocessing:
 class Augmentation:
     """A random crop that keeps at least `crop_scale` of the area, and a random flip.
 
-    torchvision's own draw from a global generator, which threads cannot share repeatably.
+    torchvision's transforms use a global random generator, so they do not repeat across threads.
     """
 
     crop_scale: float
@@ -56,7 +56,7 @@ class Augmentation:
         if self.flip and rng.random() < 0.5:
             image = image.transpose(Transpose.FLIP_LEFT_RIGHT)
         whole = np.array(image.size)
-        # A model that sees whole images squeezed is trained on crops of the image's own shape.
+        # Without a centre crop at test time, training crops keep the image's aspect ratio.
         shape = np.sqrt(whole.prod()) if seen.crop else whole
         area, stretch = rng.uniform(self.crop_scale, 1), (4 / 3) ** rng.uniform(-1, 1)
         sides = np.minimum(shape * np.sqrt([area * stretch, area / stretch]), whole)

@@ -10,7 +10,7 @@ Pooling = Literal["avg", "avg_max", "token_avg", "native"]
 
 @dataclass(frozen=True)
 class Architecture:
-    """Models in older formats lack some of the fields with defaults, which describe them."""
+    """A field's default applies to stored models whose format lacks that field."""
 
     backbone: str
     stages: tuple[int, ...]

@@ -118,7 +118,7 @@ class Backbone(nn.Module):
         Args:
             images: in [0, 1], (B, 3, S, S), where S is any multiple of `patch_size`.
             keep: the numbers (B, P) of the only patches that the blocks see, counted row by row.
-            stages: rising block numbers. Negative ones count from the end.
+            stages: block numbers in increasing order. Negative ones count from the end.
         """
         vit, side = self.vit, images.shape[-1] // self.vit.patch_embed.patch_size[0]
         tokens = select_patches(vit, input_tokens(vit, self.standardised(images)), keep)

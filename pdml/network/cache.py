@@ -1,4 +1,4 @@
-"""Tensors on disk, a file each, so that a killed run keeps its work and runs can share a folder."""
+"""Tensors on disk, one per file, so that runs can share a folder and survive a crash."""
 
 import os
 import shutil
@@ -42,7 +42,7 @@ class TensorCache:
             return None
 
     def write(self, key: str, tensor: Tensor) -> None:
-        """Keep the tensor if there is room, or if deleting idle folders makes room."""
+        """Store the tensor if there is room, or if deleting idle folders makes room."""
         size = (tensor.nbytes + _HEADER) * self.writers
         while self.room < size and self.idle:
             folder, freed = self.idle.pop(0)

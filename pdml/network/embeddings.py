@@ -1,4 +1,4 @@
-"""What the network makes of images."""
+"""The network's output for a set of images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class Embeddings:
     kappa: Tensor
     """The concentration κ, which is low for an ambiguous image, (n,)."""
     patches: Patches | None = field(default=None, kw_only=True)
-    """What re-ranking compares, if the model matches fine detail."""
+    """The descriptors for re-ranking, if the model has a patch head."""
     maker: str | None = field(default=None, kw_only=True)
     """The identity of the loaded model that made them."""
 
@@ -68,7 +68,7 @@ class Embeddings:
 
     @classmethod
     def from_floats(cls, floats: np.ndarray, shape: tuple[int, int]) -> "Embeddings":
-        """A view of what `floats` gives, for L levels of size M."""
+        """The inverse of `floats`, for L levels of size M. It shares the array's memory."""
         (levels, size), whole = shape, torch.from_numpy(floats).float()
         nodes = whole[:, :-1].unflatten(1, (2 * levels - 1, size))
         return cls(nodes[:, :levels], nodes[:, levels:], whole[:, -1].contiguous())
@@ -96,7 +96,7 @@ class Embeddings:
 
     @cached_property
     def spread_range(self) -> tuple[Tensor, Tensor]:
-        """Each node's least and greatest spread, (L − 1, M) each."""
+        """Each node's minimum and maximum spread, (L − 1, M) each."""
         return self.spreads.amin(0), self.spreads.amax(0)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -132,7 +132,7 @@ class Embeddings:
 
 
 class HoldsEmbeddings:
-    """What may stand wherever embeddings do, as a gallery does."""
+    """An object, such as a gallery, that is accepted in place of its embeddings."""
 
     embeddings: Embeddings
 

@@ -1,4 +1,4 @@
-"""The files of a stored model. This module needs no torch, so a wrong path is named at once."""
+"""The files of a stored model. This module needs no torch, so a wrong path fails at once."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from pdml.core.errors import PdmlError
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 DEFAULT_MODEL = Path("data/model")
 PRETRAINED = "pretrained"
-"""The name that stands for an untrained backbone, unless a model lies in a folder of that name."""
+"""The name of the untrained backbone, unless a folder of that name holds a model."""
 
 
 def has_model(folder: Path) -> bool:

@@ -1,15 +1,16 @@
-"""A learned κ, which says how clear an image is."""
+"""A learned concentration κ, which is high for a clear image."""
 
 import torch
 from torch import Tensor, nn
 
 
 class LearnedKappa(nn.Module):
-    """log κ = w·x + b − slope · max(0, strangeness − usual).
+    """log κ = w·x + b − slope · max(0, outlier_score − usual).
 
     x holds every level's pooled features and log norm, standardised over the training images, so κ
-    is the top level's norm times a learned factor. The norm alone will not do: after centring it
-    grows with the distance from the training images, and is largest for junk.
+    is the top level's norm times a learned factor. The norm alone is a poor κ: after centring it
+    grows with the distance from the training images, and is largest for noise or a blank image.
+    `usual` is the outlier score that most training images stay below.
     """
 
     centre: Tensor
@@ -35,11 +36,11 @@ class LearnedKappa(nn.Module):
     def standardised(self, signals: Tensor) -> Tensor:
         return (signals - self.centre) / self.scale
 
-    def strangeness(self, standardised: Tensor) -> Tensor:
+    def outlier_score(self, standardised: Tensor) -> Tensor:
         """The log of the features' mean square, which is high far from the training images."""
         return (standardised[:, : self.channels].square().mean(1) + 1e-6).log()
 
     def forward(self, signals: Tensor) -> Tensor:
         x = self.standardised(signals)
-        excess = (self.strangeness(x) - self.usual).relu()
+        excess = (self.outlier_score(x) - self.usual).relu()
         return ((x * self.weight).sum(1) + self.bias - self.slope * excess).exp()

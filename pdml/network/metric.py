@@ -25,7 +25,7 @@ class Metric:
     offset: Tensor
     """10 β, (L − 1, M)."""
     mixing: Tensor
-    """W, whose row i says which lower nodes stand in for node i, (L − 1, M, M)."""
+    """W, whose row i weights the lower nodes that replace node i, (L − 1, M, M)."""
     matcher: PatchMatcher | None = None
     """If set, a search re-ranks by matched patches. The methods here give the global distance."""
 
@@ -78,7 +78,7 @@ class Metric:
     def search_vectors(self, items: Embeddings) -> Tensor:
         """√λ ê for flat CAMs, on the CPU: vectors (n, D) whose squared distance is close to d̂.
 
-        Where the top level stands alone they are its own unit vectors, and give d̂ exactly.
+        If only the top level has weight, they are its unit vectors, and give d̂ exactly.
         """
         if self.is_top_alone:
             return items.vectors.contiguous()
@@ -86,7 +86,7 @@ class Metric:
 
 
 class Graph(nn.Module):
-    """What training learns of the metric: each node's α and β, and the edges between levels."""
+    """The metric's learned parameters: each node's α and β, and the edges between levels."""
 
     edges: Tensor
 
@@ -99,16 +99,16 @@ class Graph(nn.Module):
 
     @torch.no_grad()
     def set_reliability(self, level: int, reliability: float) -> None:
-        """Shift the β of one of the L − 1 upper levels to this typical p. At 1 it stands alone.
+        """Shift the β of one of the L − 1 upper levels, so that its typical p is `reliability`.
 
-        The nodes keep the differences that they have learned.
+        At 1 the levels below it get no weight. The differences between its nodes are kept.
         """
         logit = torch.tensor(reliability).logit().clamp_max(_CERTAIN).item()
         self.beta[level] += logit / _SHARPNESS - self.beta[level].mean()
 
     @torch.no_grad()
     def forget_nodes(self) -> None:
-        """Give each node its level's mean α and β, for when the nodes have been remixed."""
+        """Give each node its level's mean α and β, after whitening has mixed the nodes."""
         for parameter in (self.alpha, self.beta):
             parameter.copy_(parameter.mean(1, keepdim=True))
 
@@ -121,7 +121,7 @@ class Graph(nn.Module):
 
 
 def spread(cams: Tensor) -> Tensor:
-    """s: the deviation of CAMs (B, M, H, W), once shifted to minimum 0 and scaled to sum 1."""
+    """s: the standard deviation of CAMs (B, M, H, W), shifted to minimum 0 and scaled to sum 1."""
     shifted = cams - cams.amin((2, 3), keepdim=True)
     total = shifted.sum((2, 3))
     deviation = shifted.sub_(shifted.mean((2, 3), keepdim=True)).square_().mean((2, 3)).sqrt()

@@ -37,9 +37,9 @@ class Projection(nn.Module):
 
     def pool(self, features: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C)."""
-        places = _places(features)
-        mean = places.sum(1) / places.shape[1]  # unlike mean's, its gradient takes no memory
-        return mean + places.gather(1, _peaks(features))[:, 0] if self.adds_maximum else mean
+        positions = _by_position(features)
+        mean = positions.sum(1) / positions.shape[1]  # `mean` would allocate its whole gradient
+        return mean + positions.gather(1, _peaks(features))[:, 0] if self.adds_maximum else mean
 
     def forward(self, pooled: Tensor) -> Tensor:
         return self.gain * linear(pooled - self.centre, self.weight)
@@ -50,21 +50,21 @@ class Projection(nn.Module):
 
         Max pooling counts as H·W times each channel's maximum, at its position.
         """
-        places = _places(features)
-        centred = places - self.centre
+        positions = _by_position(features)
+        centred = positions - self.centre
         if self.adds_maximum:
             peaks = _peaks(features)
-            centred.scatter_add_(1, peaks, places.gather(1, peaks) * places.shape[1])
+            centred.scatter_add_(1, peaks, positions.gather(1, peaks) * positions.shape[1])
         return inner(centred, self.gain * self.weight).mT.unflatten(2, features.shape[2:])
 
 
-def _places(features: Tensor) -> Tensor:
-    """(B, C, H, W) as (B, H·W, C): a view of channels-last memory, whose gradient stays so."""
+def _by_position(features: Tensor) -> Tensor:
+    """(B, C, H, W) as (B, H·W, C). For channels-last memory, this makes no copy."""
     return features.permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def _peaks(features: Tensor) -> Tensor:
-    """The place of each channel's maximum, (B, 1, C)."""
+    """The position of each channel's maximum, (B, 1, C)."""
     return max_pool2d(features.detach(), features.shape[2:], return_indices=True)[1].flatten(2).mT
 
 
@@ -114,7 +114,7 @@ class Network(nn.Module):
         return [p.cams(z) for p, z in zip(self.projections[first:], features[first:], strict=True)]
 
     def forward(self, images: Tensor, larger: Tensor | None = None) -> Embeddings:
-        """With the same images at the patch head's size, the embeddings get their patches."""
+        """Embed the images. For their patches too, give `larger`: the same at the head's size."""
         with autocast(images.device, self.dtype):
             features = [each.float() for each in self.backbone(images)]
         items = self.embed(features)

@@ -12,7 +12,7 @@ from pdml.network.backbone import Backbone
 from pdml.network.matching import PatchMatcher, PatchSet
 
 WHITENED, HIDDEN = 384, 512
-"""The most directions of the tokens that the head reads, and the width of its hidden layer."""
+"""The maximum size of a whitened token, and the width of the head's hidden layer."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class PatchLayout:
     stages: tuple[int, ...]
     """The ViT's blocks whose tokens are read."""
     count: int
-    """P, the patches kept of each image."""
+    """P, the patches kept for each image."""
     descriptor_size: int
     """D."""
 
@@ -59,7 +59,7 @@ class PatchHead(nn.Module):
         return cosine_similarity(class_token, patches)
 
     def choose(self, foreground: Tensor) -> Tensor:
-        """The rising numbers (B, P) of the patches of this head's grid that show the foreground."""
+        """The sorted indices (B, P) of the foreground patches, on this head's grid."""
         smooth = avg_pool2d(foreground[:, None], 3, 1, 1, count_include_pad=False)
         scores = interpolate(smooth, self.side, mode="bilinear").flatten(1)
         return scores.topk(self.layout.count).indices.sort().values
@@ -78,7 +78,7 @@ class PatchHead(nn.Module):
 
     @torch.no_grad()
     def pack(self, tokens: Tensor, keep: Tensor, dtype: torch.dtype) -> Tensor:
-        """The bytes (B, P·(D + 2)) that are stored of each image."""
+        """The bytes (B, P·(D + 2)) that are stored for each image."""
         with full_precision(), autocast(tokens.device, dtype):
             descriptors = self(self.whiten(tokens))
         positions = torch.stack([keep % self.side, keep // self.side], dim=2)

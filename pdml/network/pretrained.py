@@ -126,10 +126,10 @@ def build_net(
 
 
 def stage_numbers(stages: Sequence[int], count: int, param: str = "model.stages") -> list[int]:
-    """Convert stages, which may be negative, to rising numbers from 0 to `count` − 1."""
+    """Convert stages, which may be negative, to increasing numbers from 0 to `count` − 1."""
     numbers = [stage % count for stage in stages if -count <= stage < count]
     if len(numbers) < len(stages) or numbers != sorted(set(numbers)):
-        raise PdmlError(f"{param} must rise, from {-count} to {count - 1} for this backbone")
+        raise PdmlError(f"{param} must increase, from {-count} to {count - 1} for this backbone")
     return numbers
 
 

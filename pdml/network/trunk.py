@@ -25,13 +25,13 @@ T = TypeVar("T")
 
 
 class Trunk:
-    """Gives the trunk's output for rows of a manifest, as `cut.top` takes it.
+    """Computes the trunk's output for rows of a manifest, as the input of `cut.top`.
 
-    It is rounded to float16 whether or not it is kept, so a model trains alike without the cache.
+    The output is always rounded to float16, so training gives the same model without the cache.
 
     Args:
         cache: the folder that outlives a run. All trunks share its `trunk/`.
-        cache_gb: the most that they may keep. With 0 the trunk is run every time. None is
+        cache_gb: the size limit of that folder. With 0 the trunk runs every time. None is
             20, but 0 on CUDA unless the trunk is the whole backbone.
         dtype: the precision in which the backbone computes.
     """
@@ -97,7 +97,7 @@ class Trunk:
     def map(
         self, read: Callable[[list[Tensor]], T], rows: pd.DataFrame, name: str, view: View = "plain"
     ) -> list[T]:
-        """What `read` makes of each batch's feature maps, in order and from all processes."""
+        """Apply `read` to each batch's feature maps, and gather the results of all processes."""
         with full_precision():
             outputs = self.in_order(rows, name, view)
             results = [read(self.cut.features(hidden, self.dtype)) for _, hidden in outputs]
@@ -105,13 +105,13 @@ class Trunk:
 
     @torch.no_grad()
     def run(self, images: Tensor) -> Tensor:
-        """The output for pixels on the device, in float16. An empty trunk hands them back."""
+        """The output for pixels on the device, in float16. An empty trunk returns them."""
         with full_precision(), autocast(images.device, self.dtype):
             return images if self.is_empty else self.cut.trunk(images).half()
 
 
 def _fingerprint(cut: Cut, dtype: torch.dtype) -> str:
-    """A name for all that decides a trunk's output: its weights, the preprocessing and the code."""
+    """A hash of all that decides a trunk's output: its weights, the preprocessing and the code."""
     hasher = hashlib.sha256()
     for tensor in cut.trunk_state():
         hasher.update(tensor.detach().cpu().numpy().tobytes())

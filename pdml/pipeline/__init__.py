@@ -3,4 +3,4 @@
 import time
 
 STARTED = time.time()
-"""When the stage began: before it imported any code that someone might go on to edit."""
+"""When the stage began. A dependency that is modified after this time fails the stage."""

@@ -41,7 +41,7 @@ def _list_images(run: Stage) -> pd.DataFrame:
 
 
 def _parts_of_pdml() -> list[str]:
-    """Every package, and each stage's own module, so that an edit to one stage spares the rest."""
+    """Every package, and each stage's module, so that editing one stage reruns no other."""
     here = Path(__file__).parent
     packages = [file.parent.name for file in here.parent.glob("*/__init__.py")]
     return [*packages, *(f"pipeline.{file.stem}" for file in here.glob("[a-z]*.py"))]

@@ -70,11 +70,11 @@ def embed(
     posterior = fit_on_validation(metric, known, Task.of(seen), **settings)
     items.save(embeddings)
     Embeddings.from_vectors(features).save(untrained)
-    fitted = {"confidence": posterior, "reference": Reference.of(metric, known, Task.of(seen))}
-    notes |= {name: value and asdict(value) for name, value in fitted.items()}
+    reference = Reference.of(metric, known, Task.of(seen))
+    notes |= {"confidence": asdict(posterior), "reference": reference and asdict(reference)}
     save_network(network, model, **notes)
 
-    stored = read_table(manifest)  # whose paths are the same on every machine
+    stored = read_table(manifest)  # its relative paths are the same on every machine
     sets = [(known, development_rows(stored)), (items, rows_of(stored, "test"))]
     found = pd.concat(find_suspects(metric, *each, posterior) for each in sets)
     found = found.sort_values("odds", ascending=False).drop_duplicates(["path", "label"])

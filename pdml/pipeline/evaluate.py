@@ -18,7 +18,7 @@ HEADLINE = (
     *("accuracy_1_image", "accuracy_5_images", "accuracy_with_absent"),
     *("unknown_auroc", "confidence_auroc", "confidence_ece", "held_out"),
 )
-"""The metrics that DVC shows. The others are in the same folder, and in git too."""
+"""The metrics that DVC shows. `metrics.json` has all of them."""
 
 
 def evaluate(
@@ -52,11 +52,10 @@ def evaluate(
     rounded["held_out"] = int(read_json(audit)["held_out"] != "nothing")
     write_json(metrics, rounded)
     write_json(summary, {name: rounded.get(name) for name in HEADLINE})
-    is_tried = (
-        description["params"]["patches"]["enabled"] and network.architecture.pooling == "token_avg"
-    )
-    weight = metric.matcher.weight if metric.matcher else 0 if is_tried else None
-    write_json(facts, result.facts | {"patch_weight": weight})
+    patch_weight = metric.matcher.weight if metric.matcher else None
+    if description["params"]["patches"]["enabled"] and network.architecture.pooling == "token_avg":
+        patch_weight = patch_weight or 0  # 0 means that validation dropped the patch head
+    write_json(facts, result.facts | {"patch_weight": patch_weight})
     write_table(result.queries.reset_index(names="row"), queries)
     write_spreadsheet(result.classes, classes)
     write_spreadsheet(read_suspects(suspects), wrong_labels)

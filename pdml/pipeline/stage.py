@@ -28,13 +28,13 @@ class Workspace:
     """The paths that all stages share."""
 
     project: Path
-    """Where the params' relative paths start, also in an experiment's temporary copy."""
+    """The base of the params' relative paths, even in an experiment's temporary copy."""
     cache: Path
     """A folder that outlives a run, and is shared with experiments."""
     custom: Path
     """The package with the user's own losses and backbones."""
     root: Path
-    """The file that names the folder from which the images' paths start."""
+    """The file that records the base folder of the images' paths."""
     code: Path
     """The folder with a hash of each part of pdml."""
     weights: Path
@@ -42,7 +42,7 @@ class Workspace:
 
 
 class Stage:
-    """A stage of dvc.yaml, with the params as they stood when it began."""
+    """A stage of dvc.yaml, with the params as they were when it began."""
 
     def __init__(self, name: str, workspace: Workspace) -> None:
         self.workspace, self.cache = workspace, workspace.cache
@@ -50,7 +50,7 @@ class Stage:
         self.params = load_params(Path("params.yaml"))
         weights = self.params.model.weights
         self.weights = weights and str(workspace.project / weights)
-        """The file that model.weights names, as this process can open it."""
+        """The path of model.weights, resolved against the project."""
         self._images = pd.DataFrame(columns=["path", "sha256"])
 
     @property
@@ -88,12 +88,12 @@ class Stage:
         return self.weights and file_digests([self.weights], self.cache)[0]
 
     def progress_file(self) -> Path:
-        """Where to resume from. It is named by all that the stage depends on."""
+        """The file to resume from. Its name is a hash of the stage's params and dependencies."""
         name = digest(self._values(self.params), [file_digest(path) for path in self._files()])
         return self.cache / "progress" / f"{name}.pt"
 
     def require_unedited(self) -> None:
-        """DVC records a stage's inputs after it ends, and would take an edit as used."""
+        """Fail if an input was edited, since DVC hashes the inputs only after the stage ends."""
         if edited := next(self._edited(), None):
             raise PdmlError(f"{edited} changed while the pipeline ran: run `dvc repro` again")
 

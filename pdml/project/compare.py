@@ -12,8 +12,8 @@ from pdml.project.runs import find_runs
 
 _HEADLINE = ("validation_map@r", "validation_recall@1", "recall@1", "map@r")
 _NO_EFFECT = ("seed", "run", "check.", "hardware.")
-_MOST_TELLING = ("model.backbone", "loss.base", "loss.distance", "model.levels")
-_FEW = 3  # params that vary; when there are more, only those that tell the rows apart are shown
+_SHOWN_FIRST = ("model.backbone", "loss.base", "loss.distance", "model.levels")
+_MAX_ALL_SHOWN = 3  # if more params vary, only those that tell the rows apart are shown
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,8 @@ def group_over_seeds(
 def _columns(settings: pd.DataFrame, by: str | None) -> tuple[list[str], list[str]]:
     """The settings that are enough to tell the rows apart, and the other params that vary."""
     varying = [k for k in settings if settings[k].nunique() > 1 and not k.startswith(_NO_EFFECT)]
-    params = sorted(
-        (key for key in varying if "." in key), key=lambda key: key not in _MOST_TELLING
-    )
-    always = ["commit", "test_set", *(params if len(params) <= _FEW else [])]
+    params = sorted((key for key in varying if "." in key), key=lambda key: key not in _SHOWN_FIRST)
+    always = ["commit", "test_set", *(params if len(params) <= _MAX_ALL_SHOWN else [])]
     shown = [by] if by else []
 
     def count_rows(keys: list[str]) -> int:

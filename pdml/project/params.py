@@ -1,4 +1,4 @@
-"""The schema of params.yaml. It holds no defaults, and only accepts or refuses."""
+"""The schema of params.yaml. It validates the values, and holds no defaults."""
 
 import re
 from pathlib import Path
@@ -11,13 +11,13 @@ from pydantic_core import ErrorDetails
 from pdml.core.errors import PdmlError
 from pdml.core.schema import (
     Count,
-    Degree,
     Integer,
+    NonNegative,
+    NonNegativeInt,
     Section,
     Share,
     Text,
-    Weight,
-    Whole,
+    UnitInterval,
     refuse,
 )
 from pdml.training.recipe import Recipe
@@ -29,10 +29,10 @@ PLACEHOLDER = "data/custom"
 class Dataset(Section):
     name: Literal["toybirds", "custom", "cub200", "cars196", "sop"]
     path: Text
-    seed: Whole
+    seed: NonNegativeInt
     test_share: Annotated[Share, Field(gt=0)]
     validation_share: Share
-    burst_seconds: Weight
+    burst_seconds: NonNegative
     skip_unreadable: bool
     train_on_all: bool
 
@@ -47,7 +47,7 @@ class Toybirds(Section):
 
 
 class Refit(Section):
-    epochs: Whole
+    epochs: NonNegativeInt
 
 
 class Confidence(Section):
@@ -67,7 +67,7 @@ class Attribute(Section):
 
 
 class Check(Section):
-    floors: dict[str, Degree]
+    floors: dict[str, UnitInterval]
     tolerance: Share
 
 
@@ -81,7 +81,7 @@ class Params(Recipe):
     check: Check
 
     def is_refitted(self, audit: dict[str, Any]) -> bool:
-        """Whether the shipped model trains further than the measured one, on a split's audit."""
+        """Whether the `refit` stage trains, given the split's audit. If not, it copies a model."""
         return audit["may_refit"] and self.train.epochs > 0 and self.refit.epochs > 0
 
     @model_validator(mode="after")

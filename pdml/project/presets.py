@@ -11,7 +11,7 @@ from pdml.core.errors import PdmlError
 from pdml.core.files import atomic
 from pdml.project.params import parse_params, read_yaml
 
-_OF_THE_DATA = ("dataset.", "check.")
+_DATA_SECTIONS = ("dataset.", "check.")
 _VALIDATION = "dataset.validation_share"
 
 
@@ -24,13 +24,13 @@ def _read_recipes() -> dict[str, dict[str, Any]]:
 
 
 def preset_values(name: str, data: Path | None = None, project: Path = Path()) -> dict[str, Any]:
-    """A value for every key that any preset sets, so that one leaves nothing of another behind."""
+    """A value for every key that any preset sets, so that nothing of an earlier preset stays."""
     recipes = presets()
     if name not in recipes:
         raise PdmlError(f"there is no preset {name!r}; choose from {', '.join(recipes)}")
     recipe = recipes[name]["ours"] | recipes[name].get("published", {})
     toybirds = {
-        k: v for k, v in recipes["quickstart"]["ours"].items() if k.startswith(_OF_THE_DATA)
+        k: v for k, v in recipes["quickstart"]["ours"].items() if k.startswith(_DATA_SECTIONS)
     }
     values = toybirds | _read_recipes()["base"] | recipe
     if data is not None:
@@ -40,15 +40,15 @@ def preset_values(name: str, data: Path | None = None, project: Path = Path()) -
         if values["dataset.name"] == "toybirds":
             values["dataset.name"] = "custom"
     elif "dataset.name" not in recipe:
-        values = {key: value for key, value in values.items() if not key.startswith(_OF_THE_DATA)}
-        return values | {_VALIDATION: toybirds[_VALIDATION]}  # which a paper's recipe sets to 0
+        values = {key: value for key, value in values.items() if not key.startswith(_DATA_SECTIONS)}
+        return values | {_VALIDATION: toybirds[_VALIDATION]}  # a paper's recipe sets it to 0
     if values["dataset.name"] != "toybirds":
         values["check.floors"] = {"recall@1": 0}  # a floor holds for one data set
     return values
 
 
 def portable(path: Path, project: Path) -> str:
-    """Relative if it lies in the project, with which it moves and is copied; else absolute."""
+    """A relative path if it is inside the project, so that it moves with it; else absolute."""
     named = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
     is_inside = named.is_relative_to(project.resolve())
     return str(named.relative_to(project.resolve()) if is_inside else path.resolve())
@@ -61,7 +61,7 @@ def overlay(document: Any, values: dict[str, Any]) -> Any:
         try:
             section = reduce(lambda parent, child: parent.setdefault(child, {}), sections, document)
             if isinstance(section.get(name), list):
-                section[name][:] = value  # in place, it keeps its brackets
+                section[name][:] = value  # assigning in place keeps the brackets
             elif name not in section or section[name] != value:
                 section[name] = YAML().load(str(value)) if isinstance(value, list) else value
         except (AttributeError, KeyError, TypeError):
@@ -74,7 +74,7 @@ def set_params(path: Path, values: dict[str, Any]) -> None:
     if not path.is_file():
         raise PdmlError(f"there is no {path} here: go to a project, or make one with `pdml init`")
     parse_params(overlay(read_yaml(path), values))
-    yaml = YAML()  # which keeps the comments
+    yaml = YAML()  # ruamel keeps the comments
     document = overlay(yaml.load(path), values)
     yaml.width = 4096
     yaml.representer.add_representer(

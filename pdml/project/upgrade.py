@@ -1,8 +1,7 @@
-"""Bringing a project that an earlier pdml made up to the installed one."""
+"""Upgrading a project that an earlier release of pdml made."""
 
 import io
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from pdml.core.errors import PdmlError
 from pdml.core.files import atomic
 from pdml.project.params import read_yaml
 from pdml.project.presets import portable, set_params
+from pdml.project.scores import git
 from pdml.project.template import template_files
 
 ADDED_PARAMS = {
@@ -42,16 +42,17 @@ ADDED_PARAMS = {
 _REMOVED = ["stages/harness.py"]
 """The files of earlier releases whose work the library now does."""
 
+_CUSTOM = "custom/__init__.py"
 _LAST_IGNORED = "!/docs/figures/*.png"
 """The last line of 0.1.0's .gitignore, which listed what to leave out."""
 
 
 def upgrade(folder: Path) -> Iterator[str]:
-    """Upgrade the project in `folder`, and say what was done. Replaced files are kept beside it."""
+    """Upgrade the project in `folder`, and yield what was done. Replaced files are backed up."""
     params, pipeline = folder / "params.yaml", folder / "dvc.yaml"
     if not params.is_file() or not pipeline.is_file():
         raise PdmlError("there is no project here: go to the folder with dvc.yaml and params.yaml")
-    is_clone = (folder / "pdml/project").is_dir()  # whose stages come with the library
+    is_clone = (folder / "pdml/project").is_dir()  # a clone's stages come with the library
     texts = {} if is_clone else _current_texts(folder)
     changed = [name for name, text in texts.items() if _text(folder / name) != text]
     removed = [name for name in _REMOVED if changed and (folder / name).exists()]
@@ -82,14 +83,11 @@ def upgrade(folder: Path) -> Iterator[str]:
 
 
 def _current_texts(folder: Path) -> dict[str, str]:
-    """The stages, with dvc.yaml and .gitignore keeping what the user has added to them."""
+    """Each file's new text. dvc.yaml and .gitignore keep what the user has added to them."""
     template = template_files()
     texts = {name: text for name, text in template.items() if name.startswith("stages/")}
-    texts |= {
-        name: text
-        for name, text in template.items()
-        if name.startswith("custom/") and not (folder / name).exists()
-    }
+    if not (folder / _CUSTOM).exists():
+        texts[_CUSTOM] = template[_CUSTOM]
     ignored = _with_own_lines(template[".gitignore"], _text(folder / ".gitignore"), folder)
     read_yaml(folder / "dvc.yaml")  # to refuse a broken file with a plain message
     yaml, pipeline = YAML(), io.StringIO()
@@ -112,9 +110,8 @@ def _with_own_lines(new: str, old: str, folder: Path) -> str:
     end = lines.index(_LAST_IGNORED) if _LAST_IGNORED in lines else len(lines)
     own = [line for line in lines[:end] if line.startswith("!")] + lines[end + 1 :]
     # DVC skips its own files where git ignores them, even tracked ones.
-    tracked = ["git", "ls-files", "-z", "*.dvc", "*/dvc.yaml", "*/dvc.lock"]
-    names = subprocess.run(tracked, cwd=folder, capture_output=True, text=True, check=False).stdout
-    for path in map(Path, filter(None, names.split("\0"))):
+    tracked = git("-C", str(folder), "ls-files", "-z", "*.dvc", "*/dvc.yaml", "*/dvc.lock")
+    for path in map(Path, filter(None, tracked.decode().split("\0"))):
         own += [*(f"!/{parent}/" for parent in reversed(path.parents[:-1])), f"!/{path}"]
     own = list(dict.fromkeys(own))
     return new + "".join(f"{line}\n" for line in own if line not in new.splitlines())

@@ -18,7 +18,7 @@ def paired_interval(differences: pd.Series, labels: pd.Series) -> dict[str, floa
     variance = C / (C − 1) · Σ_class (Σ_query (d − mean))² / n², with Student's t for C − 1 degrees
     of freedom. The variance is never taken to be less than that of n independent queries.
     """
-    mean, count, margin = differences.mean(), labels.nunique(), 2.0  # one class tells nothing
+    mean, count, margin = differences.mean(), labels.nunique(), 2.0  # one class gives no interval
     if count > 1:
         residuals = (differences - mean).groupby(labels).sum()
         variance = count / (count - 1) * (residuals**2).sum() / len(differences) ** 2

@@ -32,7 +32,7 @@ def patch_scores(
 def rerank(
     metric: Metric, queries: Embeddings, gallery: Embeddings, distances: Tensor, indices: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Neighbours (n, K) by the global distance, with their final distances and in that order.
+    """Give neighbours (n, K) by the global distance their final distances, and sort them again.
 
     Those beyond the shortlist count as having no matched patch, and so stay behind it.
     """

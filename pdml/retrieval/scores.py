@@ -19,8 +19,8 @@ def query_scores(
 ) -> pd.DataFrame:
     """A row for each query that has a match, indexed by its item number.
 
-    `rank` is that of the first match, or infinite if it lies deeper than was searched, which is at
-    least `depth`. With R matches to find, and AP@n = (1/R) Σ_{j≤n} precision@j · hit_j:
+    `rank` is that of the first match, or infinite if the search, of at least `depth` neighbours,
+    found none. With R matches to find, and AP@n = (1/R) Σ_{j≤n} precision@j · hit_j:
     `r_precision` is precision@R, `map@r` is AP@R, and `map@1000` is AP@1000.
     """
     return scored_search(metric, items, task, depth, map_at_1000, keep=0)[0]

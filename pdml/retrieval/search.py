@@ -50,7 +50,7 @@ def search(
     """The min(k, m) nearest of m gallery items for each query.
 
     Args:
-        groups: a number for each query and each gallery item. A query never finds its own group.
+        groups: a number for each query and each gallery item. A query skips its own group.
     """
     blocks = search_blocks(metric, queries, gallery, k, groups)
     return Neighbours.concatenate(found for _, found in blocks)
@@ -131,7 +131,7 @@ def _score(
     metric: Metric, queries: Embeddings, gallery: Embeddings, wanted: Tensor, out: Tensor
 ) -> None:
     """Write the wanted pairs' distances into `out`."""
-    # Picking pairs out costs more than it saves for a query that wants most of the gallery.
+    # Picking pairs out costs more than it saves if a query needs most of the gallery scored.
     dense = wanted.sum(1) > 0.7 * len(gallery)
     if dense.any():
         scored = _global_distances(metric, queries[dense], gallery)
@@ -167,7 +167,7 @@ def _global_distances(metric: Metric, queries: Embeddings, gallery: Embeddings) 
 
 
 def _matches_patches(metric: Metric, queries: Embeddings, gallery: Embeddings) -> bool:
-    """Embeddings from which the patches have been taken are ranked by the global distance."""
+    """Whether to re-rank. If neither side has patches, the global distance is used alone."""
     return bool(metric.matcher and (queries.patches or gallery.patches))
 
 

@@ -1,4 +1,4 @@
-"""A retrieval task: which items are queries, and which items each of them may find."""
+"""A retrieval task: which items are queries, and which items each of them may retrieve."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ from pdml.retrieval.search import Neighbours, search
 
 @dataclass(frozen=True)
 class Task:
-    """A retrieval task over n items. A query never finds an item of its group, such as itself."""
+    """A retrieval task over n items. A query never retrieves itself or an item of its group."""
 
     labels: Tensor
     """Each item's class number, (n,)."""
@@ -26,7 +26,7 @@ class Task:
     queries: Tensor
     """The numbers of the items that are queries."""
     gallery: Tensor
-    """The numbers of the items that can be found."""
+    """The numbers of the items that can be retrieved."""
 
     @classmethod
     def leave_one_out(cls, labels: Any) -> "Task":
@@ -40,11 +40,11 @@ class Task:
         return cls(class_numbers(manifest["label"]), groups, rows[is_query], rows[is_gallery])
 
     def matches(self) -> Tensor:
-        """R: how many items of its own class each query can find."""
+        """R: how many items of its own class each query can retrieve."""
         return torch.from_numpy(count_matches(*(each.numpy() for each in vars(self).values())))
 
     def candidates(self, query: int | Tensor) -> tuple[Tensor, Tensor]:
-        """The items that a query may find: those of its own class, and those of other classes."""
+        """The items that a query may retrieve: those of its own class, and all the others."""
         gallery = self.gallery[self.groups[self.gallery] != self.groups[query]]
         is_match = self.labels[gallery] == self.labels[query]
         return gallery[is_match], gallery[~is_match]
@@ -63,7 +63,7 @@ class Task:
         return task
 
     def thinned(self, classes: Tensor, images: int, rng: np.random.Generator) -> "Task":
-        """With a gallery of up to `images` random images of each of `classes`.
+        """The task with a gallery of up to `images` random images of each of `classes`.
 
         The gallery's images stop being queries. A class keeps one image out of the gallery, unless
         it has no other.
@@ -78,7 +78,7 @@ class Task:
         )
 
     def search(self, metric: Metric, items: Embeddings, k: int) -> Neighbours:
-        """Each query's neighbours, by their places in the gallery."""
+        """Each query's neighbours, as indices into the gallery."""
         return search(metric, items[self.queries], items[self.gallery], k, self.exclusions())
 
     def recall(self, metric: Metric, items: Embeddings) -> float:
@@ -89,7 +89,7 @@ class Task:
         return self.groups[self.queries], self.groups[self.gallery]
 
     def hits(self, found: Neighbours, queries: slice = slice(None)) -> Tensor:
-        """Which neighbours are of their query's class."""
+        """Whether each neighbour is of its query's class, (n, K)."""
         alike = self.labels[self.gallery[found.indices]] == self.labels[self.queries[queries], None]
         return alike & found.distances.isfinite()
 

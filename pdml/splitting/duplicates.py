@@ -1,4 +1,4 @@
-"""Images that say the same thing, and keeping them from raising a score.
+"""Finding duplicate images and bursts, so that they cannot inflate a score.
 
 Copies are identical images (the same bytes and box), and near-copies of one class. The functions
 here read the column `picture`, a number that copies share.
@@ -10,13 +10,13 @@ import pandas as pd
 from pdml.images.manifest import BOX_COLUMNS, cut_sizes
 from pdml.splitting.copies import components, near_copies
 
-_BATCH_STAMP = 3  # classes with one time to the second, which no camera's clock gave
+_UNSET_CLOCK_CLASSES = 3  # a timestamp that this many classes share is not a real one
 
 
 def with_pictures(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with `picture`, and `likeness`: the same, but with near-copies of any class."""
-    identical = _firsts(table, "sha256", *table.columns.intersection(BOX_COLUMNS))
-    first_in_class = _firsts(table.assign(identical=identical), "identical", "label")
+    """Add `picture`, and `likeness`, a number that near-copies share even across classes."""
+    identical = _first_equal_rows(table, "sha256", *table.columns.intersection(BOX_COLUMNS))
+    first_in_class = _first_equal_rows(table.assign(identical=identical), "identical", "label")
     rows = np.unique(first_in_class)
     sizes = cut_sizes(table)
     labels = pd.factorize(table["label"], sort=True)[0]
@@ -35,7 +35,7 @@ def with_bursts(table: pd.DataFrame, seconds: float) -> pd.Series:
     taken = pd.to_datetime(table["taken"].str[:19], format="%Y:%m:%d %H:%M:%S", errors="coerce")
     files = table.assign(taken=taken).drop_duplicates("sha256")
     classes = files.groupby("taken")["label"].nunique()
-    taken = taken.mask(taken.isin(classes.index[classes >= _BATCH_STAMP]))
+    taken = taken.mask(taken.isin(classes.index[classes >= _UNSET_CLOCK_CLASSES]))
     # Two boxes on one photograph are two objects, which the user has chosen to list.
     ordered = table.assign(taken=taken, row=range(len(table))).sort_values(["label", "taken"])
     before = ordered.shift()
@@ -44,7 +44,7 @@ def with_bursts(table: pd.DataFrame, seconds: float) -> pd.Series:
     burst = (~is_close).cumsum()
     is_close &= ordered["sha256"].groupby(burst).transform("nunique") > 1
     links = np.c_[ordered["row"], before["row"]][is_close].astype(int)
-    return _joined(table, links, "burst")
+    return _merged_sequences(table, links, "burst")
 
 
 def related(table: pd.DataFrame, within: str) -> pd.Series:
@@ -52,12 +52,12 @@ def related(table: pd.DataFrame, within: str) -> pd.Series:
 
     Only rows that agree in the column `within` are linked.
     """
-    copies = np.c_[np.arange(len(table)), _firsts(table, within, "picture")]
+    copies = np.c_[np.arange(len(table)), _first_equal_rows(table, within, "picture")]
     return pd.Series(components(len(table), copies, _sequence_links(table, within)), table.index)
 
 
 def find_duplicates(table: pd.DataFrame) -> dict[str, list[list[str]]]:
-    """The paths of each group of copies, by what the group spans."""
+    """The paths of each group of copies: within a split, across splits, and across labels."""
 
     def paths(keys: list[str], varying: str | None = None) -> list[list[str]]:
         rows = table[table.duplicated(keys, keep=False)]
@@ -73,9 +73,9 @@ def find_duplicates(table: pd.DataFrame) -> dict[str, list[list[str]]]:
 
 
 def leaks(table: pd.DataFrame) -> pd.Series:
-    """Held-out queries that copy a training image, and validation rows that copy a test query.
+    """Mark held-out queries that copy a training image, and validation copies of test queries.
 
-    A catalogue's image may be trained on and also stand in the test gallery.
+    A catalogue's image may be trained on and also be in the test gallery.
     """
     picture, split = table["picture"], table["split"]
     is_test_query, is_validation = (split == "test") & table["is_query"], split == "validation"
@@ -84,14 +84,14 @@ def leaks(table: pd.DataFrame) -> pd.Series:
     return (is_test_query & is_trained) | (is_validation & (is_trained | is_tested))
 
 
-def sequences_with_twins(table: pd.DataFrame) -> pd.Series:
+def sequences_with_copies(table: pd.DataFrame) -> pd.Series:
     """The `sequence` column, changed so that copies within a held-out split share one."""
-    rows, firsts = np.arange(len(table)), _firsts(table, "split", "picture")
-    twins = np.c_[rows, firsts][(rows != firsts) & (table["split"] != "train")]
-    return _joined(table, twins, "copies", "split")
+    rows, firsts = np.arange(len(table)), _first_equal_rows(table, "split", "picture")
+    copies = np.c_[rows, firsts][(rows != firsts) & (table["split"] != "train")]
+    return _merged_sequences(table, copies, "copies", "split")
 
 
-def _joined(table: pd.DataFrame, links: np.ndarray, name: str, *within: str) -> pd.Series:
+def _merged_sequences(table: pd.DataFrame, links: np.ndarray, name: str, *within: str) -> pd.Series:
     """`sequence`, with a new name for each group of rows that `links` and their sequences form."""
     group = pd.Series(components(len(table), links, _sequence_links(table, *within)), table.index)
     is_linked = group.isin(group.iloc[links[:, 0]])
@@ -100,11 +100,11 @@ def _joined(table: pd.DataFrame, links: np.ndarray, name: str, *within: str) -> 
 
 
 def _sequence_links(table: pd.DataFrame, *within: str) -> np.ndarray:
-    links = np.c_[np.arange(len(table)), _firsts(table, *within, "sequence")]
+    links = np.c_[np.arange(len(table)), _first_equal_rows(table, *within, "sequence")]
     return links[table["sequence"] != ""]
 
 
-def _firsts(table: pd.DataFrame, *columns: str) -> np.ndarray:
+def _first_equal_rows(table: pd.DataFrame, *columns: str) -> np.ndarray:
     """For each row, the position of the first one that agrees with it in the columns."""
     rows = table[list(columns)].assign(row=np.arange(len(table)))
     return rows.groupby(list(columns), dropna=False)["row"].transform("first").to_numpy()

@@ -14,7 +14,8 @@ from pdml.splitting.duplicates import related
 MIN_CLASSES = 5
 """With fewer classes to tell apart, a score says little."""
 
-MANY_CLASSES = 20
+_ALWAYS_SAMPLED = 20
+"""Where images are held out, this many classes give some, even if that exceeds the budget."""
 
 
 def hold_out(
@@ -23,7 +24,7 @@ def hold_out(
     """The rows of `table` to hold out.
 
     The classes in `trained` are never held out whole. Where images are held out instead of
-    classes, each class keeps `min_left` unrelated ones.
+    classes, each class keeps at least `min_left` images that are not related to each other.
     """
     if share == 0 or table.empty:
         return table.index[:0]
@@ -37,7 +38,7 @@ def hold_out(
 
 
 def _draw_classes(classes: list[str], share: float, seed: str) -> list[str]:
-    """`share` of the classes, at least MIN_CLASSES, or none if they cannot be spared."""
+    """Draw `share` of the classes and at least MIN_CLASSES, or none if there are too few."""
     count = round(share * len(classes))
     if count < MIN_CLASSES:
         count = MIN_CLASSES if len(classes) >= 3 * MIN_CLASSES else 0
@@ -45,7 +46,7 @@ def _draw_classes(classes: list[str], share: float, seed: str) -> list[str]:
 
 
 def _draw_groups(table: pd.DataFrame, share: float, seed: str, min_left: int) -> pd.Index:
-    """`share` of each class's groups, and at least two, so that each has a match."""
+    """Draw `share` of each class's groups, and at least two, so that each has a match."""
     names = zip(table["label"], table["path"].str.rsplit("/", n=1).str[-1], strict=True)
     table = table.assign(order=[digest(seed, label, name) for label, name in names])
     groups = table.sort_values(["order", "path"]).drop_duplicates("group").set_index("group")
@@ -53,11 +54,11 @@ def _draw_groups(table: pd.DataFrame, share: float, seed: str, min_left: int) ->
     size = by_class.transform("size")
     count = (share * size).round().clip(lower=2).clip(upper=size - min_left)
     drawn = groups.loc[(by_class.cumcount() < count) & (count >= 2), "label"]
-    return drawn.index[drawn.isin(_affordable(drawn, 2 * share * len(groups), seed))]
+    return drawn.index[drawn.isin(_classes_within_budget(drawn, 2 * share * len(groups), seed))]
 
 
-def _affordable(labels: pd.Series, budget: float, seed: str) -> pd.Index:
-    """The classes whose draws fit in `budget`: two each from many small classes is too much."""
+def _classes_within_budget(labels: pd.Series, budget: float, seed: str) -> pd.Index:
+    """The classes whose drawn groups fit in `budget`, which many small classes would exceed."""
     counts = labels.value_counts()
     counts = counts[sorted(counts.index, key=lambda label: digest(seed, label))]
-    return counts.index[: max(MANY_CLASSES, (counts.cumsum() <= budget).sum())]
+    return counts.index[: max(_ALWAYS_SAMPLED, (counts.cumsum() <= budget).sum())]

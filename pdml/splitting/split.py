@@ -28,11 +28,14 @@ def make_manifest(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return the manifest and its audit, which JSON can hold.
 
-    Splits that the listing gives are honoured, and the others are drawn from `seed`.
-    `validation_share` is a share of what the test set leaves. With `train_on_all` the test rows
-    are repeated as training rows. A class's photographs taken within `burst_seconds` share a
-    sequence. With `keep_duplicates` copies are only reported, and bursts are left alone. The
-    listing's paths start from `root`.
+    Splits that the listing gives are kept, and the others are drawn from `seed`.
+
+    Args:
+        validation_share: a share of the data that is outside the test set.
+        train_on_all: repeat the test rows as training rows.
+        burst_seconds: photographs of one class that were taken this close share a sequence.
+        keep_duplicates: only report copies, and ignore bursts.
+        root: the folder from which the listing's paths start.
     """
     table, skipped = verify_images(listing, skip_unreadable, root=root)
     if table.empty:
@@ -94,7 +97,7 @@ def _with_test(table: pd.DataFrame, share: float, seed: int, notes: list[str]) -
     table = table.assign(split="train")
     table.loc[hold_out(table, share, f"test {seed}", min_left=1), "split"] = "test"
     if audit.what_is_held_out(table, "test") == "images":
-        notes.append("There are too few classes to hold some out, so the test set is images.")
+        notes.append("There are too few classes to hold some out, so images are held out instead.")
     return table
 
 
@@ -131,14 +134,14 @@ def _without_leaks(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     for split, count in table.loc[leaks, "split"].value_counts().sort_index().items():
         notes.append(f"{count} {split} images were dropped as copies of one in another split.")
     table = table[~leaks]
-    sequence = duplicates.sequences_with_twins(table)
+    sequence = duplicates.sequences_with_copies(table)
     if sequence.ne(table["sequence"]).any():
         notes.append("Held-out copies are left out of each other's results.")
     return table.assign(sequence=sequence)
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """Put the columns in order. Only test rows can be just a query, or just in the gallery."""
+    """Put the columns in order. Outside the test set, every row is a query and in the gallery."""
     table = table.drop(columns=["picture", "likeness"]).reset_index(drop=True)
     table.loc[table["split"] != "test", ["is_query", "is_gallery"]] = True
     return table[[*MANIFEST_COLUMNS, *table.columns.drop(MANIFEST_COLUMNS)]]

@@ -1,7 +1,7 @@
-"""Weights part of the way back from the trained ones to those that training began with.
+"""Interpolating between the initial and the trained weights, as in WiSE-FT.
 
 Where the pretrained backbone already suits the images, a blend does better on new classes than
-either end does.
+either set of weights does.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from pdml.network.network import Network
 
 
 def trainable_weights(network: Network) -> dict[str, Tensor]:
-    """A copy, on the CPU, of what learns in the backbone and the projections."""
+    """A copy, on the CPU, of the trainable weights of the backbone and the projections."""
     return {
         name: weight.detach().to("cpu", copy=True)
         for name, weight in network.named_parameters()

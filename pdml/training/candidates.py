@@ -1,4 +1,4 @@
-"""The model that training would deliver after an epoch, with the choices that validation makes."""
+"""The model that would be saved after an epoch, with the choices that validation makes."""
 
 import copy
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from pdml.training.whitening import rewhiten
 
 @dataclass(frozen=True)
 class Candidate:
-    """Its fields are of plain types, so that the file of a run's progress can hold them."""
+    """A model with its validation scores. The fields are plain types, for the progress file."""
 
     epoch: int
     weights: dict[str, Tensor]
@@ -41,14 +41,14 @@ def candidate_after(
     validation: pd.DataFrame,
     start: dict[str, Tensor],
 ) -> Candidate:
-    """After the last epoch, this also blends the trainer's own network with the weights `start`."""
+    """The epoch's best model. After the last, the trainer's network is blended with `start`."""
     train, shares = trainer.params.train, [1.0]
     if epoch == train.epochs > 0:
         others = [1.0, *train.blend_choices] if train.blend_choices and len(validation) else []
         shares = list(dict.fromkeys([train.blend, *others]))
     candidates = []
     for share in blends(trainer.objective.network, start, shares):
-        network = _delivered(trainer, images)
+        network = _whitened_copy(trainer, images)
         choices, queries = _validate(network, trainer, images, validation)
         choices |= {"blend": share} if shares != [1] else {}
         candidates.append(Candidate(epoch, copy.deepcopy(network.state_dict()), choices, queries))
@@ -56,7 +56,7 @@ def candidate_after(
 
 
 def best_of(candidates: list[Candidate]) -> Candidate:
-    """The first, unless validation shows that another is clearly better."""
+    """The first candidate, unless validation shows that another is clearly better."""
     if not candidates[0].queries:
         return candidates[0]
     return candidates[choose({n: pd.DataFrame(each.queries) for n, each in enumerate(candidates)})]
@@ -65,7 +65,7 @@ def best_of(candidates: list[Candidate]) -> Candidate:
 def _validate(
     network: Network, trainer: Trainer, images: TrainingImages, rows: pd.DataFrame
 ) -> tuple[dict[str, float], dict[str, list[float]]]:
-    """Set the network's reliability. Gives that choice, and each query's scores."""
+    """Set the network's reliability. Return that choice, and each query's scores."""
     reliabilities = trainer.params.model.reliability_choices if len(network.projections) > 1 else []
     if rows.empty:
         for default in reliabilities[:1]:
@@ -78,15 +78,15 @@ def _validate(
     return {"reliability": reliability}, scores.to_dict("list")
 
 
-def _delivered(trainer: Trainer, images: TrainingImages) -> Network:
+def _whitened_copy(trainer: Trainer, images: TrainingImages) -> Network:
     """A copy of the network, on the same backbone, with any final whitening applied."""
     network, params = trainer.objective.network.eval(), trainer.params
-    delivered = copy.deepcopy(network, {id(network.backbone): network.backbone})
+    whitened = copy.deepcopy(network, {id(network.backbone): network.backbone})
     if trainer.moments is not None:
         spaced = np.linspace(0, len(images.rows) - 1, params.train.batch_size, dtype=int)
         [hidden] = images.trunk.outputs(images.rows, [spaced], ["plain"] * len(images.rows))
         with torch.no_grad():
             sample = images.trunk.cut.features(hidden, images.trunk.dtype)
         statistics = trainer.moments.statistics()
-        rewhiten(delivered, statistics, sample, params.model.final_whitening, params.model.ridge)
-    return delivered
+        rewhiten(whitened, statistics, sample, params.model.final_whitening, params.model.ridge)
+    return whitened

@@ -38,15 +38,15 @@ def fit(
     progress: Path,
     trained: Network | None = None,
 ) -> tuple[Network, pd.DataFrame]:
-    """Train, and give the network with a row of history for each epoch; 0 is the state before.
+    """Train, and return the network and a row of history for each epoch. Epoch 0 is untrained.
 
     The network is that of the last epoch, unless validation shows an earlier one to be better.
 
     Args:
-        cache: a folder for what other runs can reuse.
-        progress: the file to resume from and to write after each epoch. The caller names it by
-            all that decides the run.
-        trained: a network to go on training, in place of the pretrained backbone.
+        cache: a folder for resized images and cached features, which other runs can reuse.
+        progress: the file to resume from and to write after each epoch. Its name should be a
+            hash of the params, the data and the code.
+        trained: a network to train further, in place of the pretrained backbone.
     """
     if params.loss.distance == "none":
         log.info("loss.distance is none: the base loss trains alone, and loss.omega has no effect")
@@ -99,7 +99,7 @@ def fit(
         log.info("keeping epoch %d, which validation shows to be better than the last", kept.epoch)
     if model.learned_kappa:
         fit_kappa(network, trunk, training.iloc[sample], state["margins"], model.kappa)
-    torch.manual_seed(params.seed)  # which a resumed run has not drawn from in the same way
+    torch.manual_seed(params.seed)  # so that a resumed run trains the same patch head
     if head is not None:
         network.patch_head = head
         train_head(network, head, trunk, training.iloc[sample], params.patches, is_new=False)
@@ -110,7 +110,7 @@ def fit(
 
 
 def _kept(earlier: Candidate, latest: Candidate, is_last: bool) -> Candidate:
-    """The best so far, which must be clearly better than the last epoch to be kept over it."""
+    """The best epoch so far. The last epoch wins unless that one is clearly better."""
     if is_last:
         return best_of([latest, earlier])
     return max(latest, earlier, key=lambda candidate: candidate.scores.get("map@r", 0))

@@ -1,4 +1,4 @@
-"""Start the projections, proxies and reliabilities, from one pass over the training data."""
+"""Initialise the projections, proxies and reliabilities from one pass over the training data."""
 
 from functools import partial
 
@@ -22,18 +22,18 @@ def initialise(
     sample: np.ndarray,
     model: Model | None,
 ) -> Tensor:
-    """Put each proxy at its class's mean. With a `model`, first start the network as it says.
+    """Put each proxy at its class's mean. With `model`, first initialise the network too.
 
-    Returns the top level's embeddings (n, M) of the rows with the rising numbers `sample`.
+    Returns the top level's embeddings (n, M) of the rows with the sorted indices `sample`.
     """
     network, moments, sampled = objective.network.eval(), objective.new_moments(), []
-    for rows, hidden in images.trunk.in_order(images.rows, "starting"):
+    for rows, hidden in images.trunk.in_order(images.rows, "initialising"):
         pooled = network.pool(objective.cut.features(hidden, objective.dtype))
         moments.add(pooled, labels[rows])
         sampled.append(pooled[-1].cpu()[torch.from_numpy(np.isin(rows, sample))])
     statistics = moments.statistics()
     if model is not None:
-        _start_network(objective, statistics, model)
+        _initialise_network(objective, statistics, model)
     for projection, loss, level in zip(
         network.projections, objective.losses, statistics, strict=True
     ):
@@ -43,7 +43,7 @@ def initialise(
     return network.projections[-1](top).cpu()
 
 
-def _start_network(objective: Objective, statistics: list[Statistics], model: Model) -> None:
+def _initialise_network(objective: Objective, statistics: list[Statistics], model: Model) -> None:
     """Centre each level's features, project them to a typical norm κ, and set the reliabilities."""
     network, patch_weights = objective.network, model.patch_weights[-model.levels :]
     for projection, patch_weight, (centre, _, total, within) in zip(

@@ -1,4 +1,4 @@
-"""The training images, augmented, as the backbone's top takes them."""
+"""The augmented training images, passed through the backbone's frozen trunk."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,8 +28,8 @@ class TrainingImages:
     ) -> Iterator[Tensor]:
         """The trunk's output for each batch of row numbers. `seeds` is shaped like `batches`.
 
-        Without crops an image has two views, which take turns by epoch and can be cached. A random
-        crop never comes again, so the trunk is run on it.
+        Without crops an image has two views, which alternate by epoch and can be cached. A random
+        crop never repeats, so the trunk is run on each one.
         """
         augment, cut, runtime = self.augment, self.trunk.cut, self.trunk.runtime
         if augment.crop_scale == 1:

@@ -1,7 +1,7 @@
-"""Fitting κ, so that it is high for an image that will be matched well and low for a spoiled one.
+"""Fitting κ to be high for an image that will be matched well, and low for a corrupted one.
 
-A ridge regression has two kinds of target. A training image's is its margin: how much nearer its
-own class lies than the others. A spoiled view's is to lie a fixed way below the image itself.
+A ridge regression has two kinds of target. For a training image it is the margin: how much nearer
+its own class lies than the others. For a corrupted view it is a fixed drop from the clean image.
 """
 
 import math
@@ -19,35 +19,35 @@ from pdml.network.trunk import Trunk
 from pdml.retrieval.task import Task
 
 _SAMPLE = 2000  # training images whose margins are fitted
-_LEAST_OF_A_CLASS = 30  # of them, if the class has as many
-_SOFTNESS = 0.05  # of a margin, in cosine
-_SPOILED: dict[View, tuple[int, float]] = {"damaged": (384, 2), "junk": (48, 5)}
-"""How many views of each kind are fitted, and how far below, in the margins' deviations."""
-_SPOILED_WEIGHT = 0.2
+_MIN_PER_CLASS = 30  # the sample takes this many images of a class, if it has them
+_TEMPERATURE = 0.05  # of the soft margin, in cosine
+_CORRUPTED: dict[View, tuple[int, float]] = {"damaged": (384, 2), "junk": (48, 5)}
+"""The number of views of each kind, and their drop in standard deviations of the margins."""
+_CORRUPTED_WEIGHT = 0.2
 _RIDGE = 5
-_NORM_FREEDOM = 20  # a norm is one signal among thousands, and is held back this much less
-_USUAL = 0.9  # the share of training images whose strangeness costs nothing
-_LOG_KAPPA_PER_DEVIATION = 0.4
+_NORM_SCALE = 20  # a norm is one input among thousands, so it is regularised less
+_INLIER_SHARE = 0.9  # the share of training images whose outlier score is not penalised
+_LOG_KAPPA_PER_STD = 0.4
 
 
 def kappa_sample(training: pd.DataFrame) -> np.ndarray:
-    """The rising numbers of the rows to fit on: classes at a time, so that each has its matches.
+    """The sorted indices of the rows to fit on. They come class by class, so that images match.
 
-    They are ordered by content, and so are the same for every seed and in every experiment.
+    They are chosen by content hash, and so are the same for every seed and in every experiment.
     """
-    most = max(_LEAST_OF_A_CLASS, _SAMPLE // training["label"].nunique())
-    rows = training.sort_values("sha256", kind="stable").groupby("label").head(most)
+    per_class = max(_MIN_PER_CLASS, _SAMPLE // training["label"].nunique())
+    rows = training.sort_values("sha256", kind="stable").groupby("label").head(per_class)
     by_class = rows.groupby("label")["sha256"].transform("first").sort_values(kind="stable")
     return np.sort(by_class.index[:_SAMPLE])
 
 
 def margin_scores(embeddings: Tensor, task: Task) -> Tensor:
-    """The rank of each image's soft margin, with mean 0 and deviation 1; 0 if it has no match.
+    """The standardised rank of each image's soft margin, or 0 if the image has no match.
 
-    Give it the untrained embeddings (n, M). Trained ones have learned these very images.
+    The embeddings (n, M) are from before the epochs, since training widens these images' margins.
     """
     units = normalize(embeddings)
-    logits = (units @ units.T / _SOFTNESS).masked_fill(
+    logits = (units @ units.T / _TEMPERATURE).masked_fill(
         task.groups[:, None] == task.groups, -math.inf
     )
     alike = task.labels[:, None] == task.labels
@@ -73,7 +73,7 @@ def fit_kappa(
 
     assert network.kappa is not None
     plain, shifts, drops = signals(sample, "plain"), [], []
-    for view, (count, drop) in _SPOILED.items():
+    for view, (count, drop) in _CORRUPTED.items():
         rows = np.argsort(sample["sha256"].to_numpy(), kind="stable")[:count]
         origin = plain[rows] if view == "damaged" else plain.mean(0)
         shifts.append(signals(sample.iloc[rows], view) - origin)
@@ -96,23 +96,23 @@ def solve_kappa(
 
     Args:
         plain: the signals of training images, (n, ΣC + L).
-        shifts: how spoiling an image changed its signals, (m, ΣC + L).
+        shifts: how corrupting an image changed its signals, (m, ΣC + L).
         typical: the κ of an average training image.
     """
     kappa = LearnedKappa(channels)
     *features, norms = plain.var(0, correction=0).split([*channels, len(channels)])
     variances = [(level + level.mean()) / 2 for level in features]  # a channel may be nearly dead
-    kappa.scale = (torch.cat([*variances, norms / _NORM_FREEDOM**2]) + 1e-12).sqrt()
+    kappa.scale = (torch.cat([*variances, norms / _NORM_SCALE**2]) + 1e-12).sqrt()
     kappa.centre = plain.mean(0)
     x, shift = kappa.standardised(plain).double(), (shifts / kappa.scale).double()
-    share = _SPOILED_WEIGHT / len(shift)
+    share = _CORRUPTED_WEIGHT / len(shift)
     gram = x.T @ x / len(x) + share * shift.T @ shift + _RIDGE * torch.eye(x.shape[1])
     weight = torch.linalg.solve(
         gram, margins.double() @ x / len(x) - share * drops.double() @ shift
     )
-    strangeness = kappa.strangeness(x).float()
-    kappa.weight = _LOG_KAPPA_PER_DEVIATION * weight.float()
+    outlier_score = kappa.outlier_score(x).float()
+    kappa.weight = _LOG_KAPPA_PER_STD * weight.float()
     kappa.bias = torch.tensor(math.log(typical))
-    kappa.usual = strangeness.quantile(_USUAL)
-    kappa.slope = _LOG_KAPPA_PER_DEVIATION / strangeness.std(correction=0).clamp_min(0.1)
+    kappa.usual = outlier_score.quantile(_INLIER_SHARE)
+    kappa.slope = _LOG_KAPPA_PER_STD / outlier_score.std(correction=0).clamp_min(0.1)
     return kappa

@@ -11,12 +11,12 @@ from pdml.network.network import Network
 
 
 class Statistics(NamedTuple):
-    """Of one level's C features, in float64 on the CPU."""
+    """The statistics of one level's C features, in float64 on the CPU."""
 
     centre: Tensor
     """The mean of all images, (C,)."""
     means: Tensor
-    """Each class's mean, less the centre, (classes, C)."""
+    """Each class's mean, minus the centre, (classes, C)."""
     total: Tensor
     """The covariance over all images, (C, C)."""
     within: Tensor
@@ -34,7 +34,7 @@ class Moments:
 
     @torch.no_grad()
     def add(self, pooled: list[Tensor], labels: Tensor) -> None:
-        """Count this process's pooled features, (B, C) for each level."""
+        """Add this process's pooled features, (B, C) for each level."""
         labels = labels.to(self.counts.device)
         self.counts.index_add_(0, labels, self.counts.new_ones(len(labels), 1))
         for level, features in enumerate(map(precise, pooled)):
@@ -42,7 +42,7 @@ class Moments:
             self.products[level].addmm_(features.T, features)
 
     def statistics(self) -> list[Statistics]:
-        """Each level's, over all processes."""
+        """Each level's statistics, over all processes."""
         counts, statistics = self._gathered(self.counts), []
         for sums, products in zip(self.sums, self.products, strict=True):
             sums = self._gathered(sums)

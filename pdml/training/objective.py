@@ -75,14 +75,14 @@ class Objective(nn.Module):
         terms = [weight * loss.unchecked(level, labels) for weight, loss, level in levels]
         total = torch.stack(terms).sum()
         if len(features) > 1:
-            batch = Embeddings.from_raw(raw, self._observe(features))
+            batch = Embeddings.from_raw(raw, self._update_edges(features))
             proxies = [loss.proxies for loss in self.losses]
             metric = self.network.graph.metric()
             total = total + rectified_loss(self.rectified, metric, batch, labels, proxies)
         return total
 
     def _with_patches_dropped(self, hidden: Tensor) -> Tensor:
-        """Each process draws for the whole batch, so that their number changes nothing."""
+        """Each process draws for the whole batch, so any number of them drop the same patches."""
         if not self.patch_drop or not isinstance(self.cut, BetweenBlocks):
             return hidden
         patches = self.cut.patch_count(hidden)
@@ -91,11 +91,11 @@ class Objective(nn.Module):
         return self.cut.keep_patches(hidden, self.runtime.own_part(draws).topk(count).indices)
 
     @torch.no_grad()
-    def _observe(self, features: list[Tensor]) -> Tensor:
-        """Move the edges toward the batch's CAM correlations, and give the batch's spreads."""
+    def _update_edges(self, features: list[Tensor]) -> Tensor:
+        """Move the edges toward the batch's CAM correlations, and return its spreads."""
         cams = self.network.cams(features)
-        seen = self.runtime.sum(cam_correlations(cams)) / self.runtime.processes
-        self.network.graph.edges.lerp_(seen, 1 - self.edge_momentum)
+        correlations = self.runtime.sum(cam_correlations(cams)) / self.runtime.processes
+        self.network.graph.edges.lerp_(correlations, 1 - self.edge_momentum)
         return self.runtime.gather(torch.stack(list(map(spread, cams[1:])), dim=1))
 
 

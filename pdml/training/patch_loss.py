@@ -1,4 +1,4 @@
-"""The loss that teaches patch descriptors to find an individual again."""
+"""The contrastive loss that trains the patch descriptors."""
 
 import torch
 from torch import Tensor
@@ -10,12 +10,12 @@ SAMPLED, BEST, SCALE = 96, 32, 40
 
 
 def patch_loss(descriptors: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
-    """−log of the softmax mass on all of an image's matches, for descriptors (B, P, D).
+    """−log of the softmax mass on all of an image's positives, for descriptors (B, P, D).
 
     The logit of a pair is `SCALE` times the mean of the `BEST` highest cosines that `SAMPLED`
-    random patches of one image find in the other. Any one match may take all the mass, so a left
-    flank need not resemble a right one. Images of one group are neither matches nor rivals, or
-    the head would learn their background.
+    random patches of one image find in the other. Any one positive may take all the mass, so a
+    left flank need not resemble a right one. Images of one group are neither positives nor
+    negatives for each other, or the head would learn their background.
     """
     count, patches, _ = descriptors.shape
     sampled = descriptors[:, torch.randperm(patches, device=descriptors.device)[:SAMPLED]]

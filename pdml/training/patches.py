@@ -22,9 +22,9 @@ from pdml.training.validation import choose_patch_weights
 log = logging.getLogger(__name__)
 
 WEIGHTS = [(0.15, 0.15), (0.5, 0.0), (0.0, 0.5), (0.0, 0.8), (0.0, 0.95)]
-"""The shares of appearance and geometry in the distance: the default, and what validation tries."""
-_CLASSES, _IMAGES = 6, 6  # in a batch, and the most of each class
-_RAMP = 30  # steps over which the learning rate rises
+"""The weights of appearance and geometry: the default, then the others that validation tries."""
+_CLASSES_PER_BATCH, _IMAGES_PER_CLASS = 6, 6
+_WARMUP_STEPS = 30
 
 
 def patch_layout(network: Network, settings: Patches) -> PatchLayout | None:
@@ -80,7 +80,9 @@ def train_head(
 
     def trained() -> dict[str, Tensor]:
         if is_new:
-            _start(head.cpu(), torch.cat([each[:, ::8] for each in tokens]).flatten(0, 1).float())
+            _initialise(
+                head.cpu(), torch.cat([each[:, ::8] for each in tokens]).flatten(0, 1).float()
+            )
         head.to(runtime.device).requires_grad_()
         whitened = torch.cat(
             [head.whiten(each.to(runtime.device).float()).half() for each in tokens]
@@ -93,8 +95,8 @@ def train_head(
 
 
 @torch.no_grad()
-def _start(head: PatchHead, tokens: Tensor) -> None:
-    """Whiten the tokens (n, C), and start from their main directions, with the MLP at zero."""
+def _initialise(head: PatchHead, tokens: Tensor) -> None:
+    """Fit the whitening on tokens (n, C). The head starts as their PCA, with the MLP at zero."""
     variances, axes = torch.linalg.eigh(tokens.T.cov().double())
     whitening = axes / (variances.clamp_min(0) + 1e-3 * variances.mean() + 1e-12).sqrt()
     head.centre.copy_(tokens.mean(0))
@@ -117,12 +119,12 @@ def _optimise(
     members = [np.flatnonzero(task.labels == label) for label in learnable]
     steps = settings.steps if len(members) > 1 else 0
     optimiser = torch.optim.AdamW(head.parameters(), fused=True)
-    dtype = torch.float32 if dtype == torch.float16 else dtype  # which would need a loss scale
+    dtype = torch.float32 if dtype == torch.float16 else dtype  # fp16 needs loss scaling
     for step in runtime.progress(range(steps), "training the patch head", steps):
-        factor = min(1, (step + 1) / _RAMP) * (1 + math.cos(math.pi * step / steps)) / 2
+        factor = min(1, (step + 1) / _WARMUP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
         optimiser.param_groups[0]["lr"] = settings.lr * factor
-        classes = rng.permutation(len(members))[:_CLASSES]
-        rows = np.concatenate([rng.permutation(members[n])[:_IMAGES] for n in classes])
+        classes = rng.permutation(len(members))[:_CLASSES_PER_BATCH]
+        rows = np.concatenate([rng.permutation(members[n])[:_IMAGES_PER_CLASS] for n in classes])
         labels, groups = (each[rows].to(runtime.device) for each in (task.labels, task.groups))
         with autocast(runtime.device, dtype):
             loss = patch_loss(head(tokens[rows].to(dtype)), labels, groups)

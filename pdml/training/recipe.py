@@ -6,16 +6,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pdml.core.schema import (
     Count,
-    Degree,
     Fraction,
     Integer,
+    NonNegative,
+    NonNegativeInt,
     Number,
     Positive,
     Section,
     Share,
     Text,
-    Weight,
-    Whole,
+    UnitInterval,
     not_boolean,
     refuse,
 )
@@ -30,13 +30,13 @@ class Model(Section):
     levels: Annotated[Literal[1, 3], BeforeValidator(not_boolean)]
     stages: list[Integer]
     pooling: Literal["avg", "avg_max", "token_avg", "native"]
-    patch_weights: Annotated[list[Weight], Field(min_length=3, max_length=3)]
+    patch_weights: Annotated[list[NonNegative], Field(min_length=3, max_length=3)]
     edges: Count
     edge_momentum: Share
     reliabilities: Annotated[list[Annotated[Share, Field(gt=0)]], Field(min_length=2, max_length=2)]
     reliability_choices: list[Fraction]
-    whitening: Degree
-    final_whitening: Degree
+    whitening: UnitInterval
+    final_whitening: UnitInterval
     ridge: Positive
     kappa: Positive
     learned_kappa: bool
@@ -51,14 +51,14 @@ class ProxyAnchor(Section):
 
 class Margin(Section):
     boundary: Positive
-    margin: Weight
+    margin: NonNegative
 
 
 class MultiSimilarity(Section):
     alpha: Positive
     beta: Positive
     base: Number
-    epsilon: Weight
+    epsilon: NonNegative
 
 
 def _known_or_import_path(name: str) -> str:
@@ -76,11 +76,11 @@ class Loss(Section):
     distance: Literal["el_nivmf", "el_vmf", "b_vmf", "kl_vmf", "nivmf", "l2", "cos", "none"]
     base: Annotated[str, AfterValidator(_known_or_import_path)]
     arguments: dict[str, Any]
-    omega: Weight
+    omega: NonNegative
     draws: Count
     proxy_kappa: Positive
     logit_scale: Positive
-    level_weights: list[Weight]
+    level_weights: list[NonNegative]
     proxy_anchor: ProxyAnchor
     margin: Margin
     multi_similarity: MultiSimilarity
@@ -101,28 +101,28 @@ class Augment(Section):
 
 
 class LearningRates(Section):
-    backbone: Weight
-    projection: Weight
-    proxies: Weight
-    concentration: Weight
-    temperature: Weight
-    reliability: Weight
+    backbone: NonNegative
+    projection: NonNegative
+    proxies: NonNegative
+    concentration: NonNegative
+    temperature: NonNegative
+    reliability: NonNegative
 
 
 class Train(Section):
-    epochs: Whole
-    min_steps: Whole
+    epochs: NonNegativeInt
+    min_steps: NonNegativeInt
     batch_size: Count
     balanced_batches: bool
     images_per_class: Annotated[Integer, Field(ge=2)]
     optimizer: Literal["adam", "adamw"]
-    weight_decay: Weight
+    weight_decay: NonNegative
     clip_norm: Positive | None
     schedule: Literal["cosine", "step"]
     milestones: list[Count]
     decay: Fraction
     ramp: Share
-    warmup_epochs: Whole
+    warmup_epochs: NonNegativeInt
     frozen_stages: Integer
     layer_decay: Fraction
     blend: Fraction
@@ -142,21 +142,21 @@ class Patches(Section):
     stages: Annotated[list[Integer], Field(min_length=1)]
     count: Annotated[Integer, Field(ge=2)]
     descriptor_size: Annotated[Integer, Field(ge=2)]
-    steps: Whole
-    lr: Weight
+    steps: NonNegativeInt
+    lr: NonNegative
 
 
 class Hardware(Section):
     device: Literal["auto", "cpu", "cuda", "mps"]
-    workers: Whole | None
-    cache_gb: Weight | None
+    workers: NonNegativeInt | None
+    cache_gb: NonNegative | None
     processes: Count
     machines: Count
     address: Annotated[str, Field(pattern=r"^[\w.-]+:\d+$")]
 
 
 class Recipe(Section):
-    seed: Whole
+    seed: NonNegativeInt
     model: Model
     loss: Loss
     augment: Augment

@@ -1,4 +1,4 @@
-"""Going on from the model that was measured, so that the shipped one has learned every class."""
+"""Training the measured model further, so that the shipped one has learned every class."""
 
 import math
 from pathlib import Path
@@ -22,15 +22,13 @@ def refit_network(
 ) -> Network:
     """Train for `epochs` more on all rows, with new proxies and validation's choices."""
     train = params.train
-    changes = {
-        "epochs": epochs,
-        "min_steps": math.ceil(train.min_steps * epochs / max(1, train.epochs)),
-    }
+    min_steps = math.ceil(train.min_steps * epochs / max(1, train.epochs))
+    length = {"epochs": epochs, "min_steps": min_steps}
     schedule = {"schedule": "cosine", "milestones": [], "warmup_epochs": 0}
-    train = train.model_copy(update=changes | schedule | {"blend": 1, "blend_choices": []})
+    train = train.model_copy(update=length | schedule | {"blend": 1, "blend_choices": []})
     model = params.model.model_copy(update={"reliability_choices": []})
     patches = params.patches.model_copy(update={"steps": params.patches.steps // 2})
     recipe = params.model_copy(update={"train": train, "model": model, "patches": patches})
-    # The graph stays as it is, since training on its own classes would undo validation's choice.
+    # The reliabilities are frozen, since training would undo what validation chose for them.
     network.requires_grad_().graph.requires_grad_(False)
     return fit(manifest.assign(split="train"), recipe, runtime, cache, progress, network)[0]

@@ -16,16 +16,16 @@ def epoch_batches(
 ) -> np.ndarray:
     """Row numbers, (steps, batch_size), for labels that count from 0.
 
-    With `per_class`, the classes take turns to give that many images. A class with fewer repeats
-    them, so that each is augmented twice and still makes a pair.
+    With `per_class`, each class in turn gives that many images. A smaller class repeats its
+    images, which are augmented differently and so still make a positive pair.
     """
     total = steps * batch_size
     if per_class is None:
-        return _rounds(len(labels), total, rng).reshape(steps, batch_size)
+        return _shuffled_cycles(len(labels), total, rng).reshape(steps, batch_size)
     members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-    turns = _rounds(len(members), math.ceil(total / per_class), rng)
+    turns = _shuffled_cycles(len(members), math.ceil(total / per_class), rng)
     draws = [
-        rows[_rounds(len(rows), count * per_class, rng)]
+        rows[_shuffled_cycles(len(rows), count * per_class, rng)]
         for rows, count in zip(members, np.bincount(turns, minlength=len(members)), strict=True)
     ]
     batches = np.empty((len(turns), per_class), dtype=np.int64)
@@ -33,7 +33,7 @@ def epoch_batches(
     return batches.ravel()[:total].reshape(steps, batch_size)
 
 
-def _rounds(count: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """`length` numbers below `count`, of which none comes again before all have come."""
-    rounds = np.tile(np.arange(count), (math.ceil(length / count), 1))
-    return rng.permuted(rounds, axis=1).ravel()[:length]
+def _shuffled_cycles(count: int, length: int, rng: np.random.Generator) -> np.ndarray:
+    """The first `length` numbers of one random permutation of `range(count)` after another."""
+    cycles = np.tile(np.arange(count), (math.ceil(length / count), 1))
+    return rng.permuted(cycles, axis=1).ravel()[:length]

@@ -19,8 +19,8 @@ from pdml.training.optimiser import build_optimiser, learning_rate_factor
 from pdml.training.recipe import Recipe
 from pdml.training.sampler import epoch_batches, epoch_length
 
-_CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the device
-_FIRST_SCALE = 2.0**8  # of the loss in fp16; at torch's 2¹⁶ the first steps overflow
+_CHECK_EVERY = 50  # steps between checks of the loss, each of which waits for the device
+_INITIAL_SCALE = 2.0**8  # of the loss in fp16; at torch's 2¹⁶ the first steps overflow
 
 
 class Trainer:
@@ -29,14 +29,14 @@ class Trainer:
     def __init__(self, objective: Objective, params: Recipe) -> None:
         self.params, self.runtime = params, objective.runtime
         train, device, backbone = params.train, self.runtime.device, objective.network.backbone
-        is_shared = self.runtime.processes > 1 and device.type != "cpu"
-        if not train.freeze_batchnorm and not is_shared and _batch_norms(backbone):
+        is_multi_gpu = self.runtime.processes > 1 and device.type != "cpu"
+        if not train.freeze_batchnorm and not is_multi_gpu and _batch_norms(backbone):
             if train.batch_size < 2 * self.runtime.processes:
                 raise PdmlError(
                     "BatchNorm cannot train on one image: raise train.batch_size, or set "
                     "train.freeze_batchnorm to true"
                 )
-        elif not train.freeze_batchnorm and is_shared:
+        elif not train.freeze_batchnorm and is_multi_gpu:
             # torch's own converter would strip the activation from timm's BatchNormAct2d
             backbone.net = convert_sync_batchnorm(backbone.net)
         self.per_class = train.images_per_class if params.balanced else None
@@ -45,11 +45,11 @@ class Trainer:
         backbone.to(memory_format=fast_layout(device))
         self.optimiser = build_optimiser(objective, train)
         self.scaler = torch.GradScaler(
-            device.type, _FIRST_SCALE, enabled=objective.dtype == torch.float16
+            device.type, _INITIAL_SCALE, enabled=objective.dtype == torch.float16
         )
         self.trainable = [p for p in backbone.parameters() if p.requires_grad]
         self.moments: Moments | None = None
-        """Of the features that the latest epoch saw, if the model is to be whitened by them."""
+        """The moments of the latest epoch's features, if `model.final_whitening` needs them."""
         self.loss: nn.Module = objective
         if self.runtime.processes > 1:  # a warm-up leaves the backbone unused
             self.loss = DistributedDataParallel(objective, find_unused_parameters=True)
@@ -59,11 +59,11 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            if state[name]:  # a run that began in another precision has no scale
+            if state[name]:  # a run that began in another precision has no loss scale
                 part.load_state_dict(state[name])
 
     def run_epoch(self, epoch: int, images: TrainingImages, labels: Tensor) -> float:
-        """Train epoch 1, 2, … and give its mean loss."""
+        """Train epoch 1, 2, … and return its mean loss."""
         train, runtime = self.params.train, self.runtime
         rng = np.random.default_rng([self.params.seed, epoch])
         torch.manual_seed(int(rng.integers(2**62)))
@@ -88,7 +88,7 @@ class Trainer:
             if step % _CHECK_EVERY == 0:
                 self._require_finite(losses, epoch)
         if not all(p.isfinite().all() for p in self.objective.parameters()):
-            losses[-1] = torch.nan  # the last step's damage has not reached a loss yet
+            losses[-1] = torch.nan  # the last step broke the weights, after its loss was taken
         self._require_finite(losses, epoch)
         return losses.mean().item()
 
@@ -127,7 +127,7 @@ class Trainer:
     def _require_finite(self, losses: Tensor, epoch: int) -> None:
         bad = (~losses.isfinite()).nonzero()
         if len(bad):
-            cause = "A rate in train.lr is probably too high"
+            cause = "A learning rate in train.lr is probably too high"
             if epoch == 1 and bad[0] == 0 and len(losses) > 1:
                 cause = "Nothing has been trained yet, so check model.weights and the loss's params"
             if self.objective.dtype == torch.float16:

@@ -34,7 +34,7 @@ def _with_classes(scores: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 
 def choose(scores: Mapping[Option, pd.DataFrame]) -> Option:
-    """The first option, unless others beat its MAP@R beyond a 95% interval. Then the best of those.
+    """The best option that beats the first's MAP@R beyond a 95% interval, or else the first.
 
     Args:
         scores: the `score_queries` of each option, on the same queries.
@@ -52,9 +52,9 @@ def choose(scores: Mapping[Option, pd.DataFrame]) -> Option:
 def choose_reliability(
     network: Network, items: Embeddings, task: Task, choices: list[float]
 ) -> tuple[float, pd.DataFrame]:
-    """Set the top level's reliability to one of `choices`, and give it with its scores.
+    """Set the top level's reliability to one of `choices`, and return it with its scores.
 
-    The training loss cannot choose it: on its own classes the top level is always the best.
+    The training loss cannot choose it: on the training classes the top level is always the best.
     """
 
     def scores_with(reliability: float) -> pd.DataFrame:
@@ -70,7 +70,7 @@ def choose_reliability(
 def choose_patch_weights(
     metric: Metric, items: Embeddings, task: Task, choices: list[tuple[float, float]]
 ) -> tuple[float, float] | None:
-    """One of `choices` of the weights of appearance and geometry; None if patches do not help."""
+    """Choose the weights of appearance and geometry. Return None if patches do not help."""
     task, matcher = task.answerable(), metric.matcher
     assert matcher is not None
     found = task.search(replace(metric, matcher=None), items, SHORTLIST)
@@ -78,13 +78,10 @@ def choose_patch_weights(
     matched = patch_scores(metric, items[task.queries], items[task.gallery], shortlist)
 
     def scores_with(appearance: float, geometry: float) -> pd.DataFrame:
-        mixed = replace(matcher, appearance=appearance, geometry=geometry).mix(
-            found.distances, matched
-        )
-        hits = task.hits(found).gather(1, mixed.argsort(stable=True))
-        return _with_classes(
-            ranking_scores(hits, task.matches()).set_axis(task.queries.tolist()), task
-        )
+        weighted = replace(matcher, appearance=appearance, geometry=geometry)
+        order = weighted.mix(found.distances, matched).argsort(stable=True)
+        ranked = ranking_scores(task.hits(found).gather(1, order), task.matches())
+        return _with_classes(ranked.set_axis(task.queries.tolist()), task)
 
     scores = {weights: scores_with(*weights) for weights in choices}
     chosen, without = choose(scores), scores_with(0, 0)

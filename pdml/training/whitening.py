@@ -1,4 +1,4 @@
-"""Projections that even out the variation within classes, before training and after it."""
+"""Within-class whitening of the projections, before training and after it."""
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ def whitener(total: Tensor, within: Tensor, power: float, ridge: float) -> Tenso
 def first_projection(
     total: Tensor, within: Tensor, size: int, power: float, ridge: float
 ) -> Tensor:
-    """A (M, C): whiten, keep the M main directions left, and rotate.
+    """A (M, C): whiten, keep the first M principal components, and rotate.
 
     The rotation spreads the variance over all nodes. At `power` 0, A is orthogonal.
     """
@@ -51,8 +51,8 @@ def rewhiten(
 ) -> None:
     """Centre and whiten the network's embeddings again, with the same typical norm.
 
-    Training swells the few directions that tell its own classes apart. New classes need the rest.
-    This remixes the nodes, so what the graph has learned of single nodes no longer holds.
+    Training amplifies the few directions that separate its classes, and new classes need the rest.
+    Whitening mixes the nodes, so the graph's per-node parameters are reset.
 
     Args:
         sample: a batch's feature maps, on which the edges between the new nodes are measured.

@@ -108,8 +108,9 @@ def test_a_step_on_cuda_never_waits_for_the_device(tiny):
 
 
 @pytest.fixture
-def careless():
-    """A caller who has switched on TF32, and bfloat16 on a CPU."""
+def careless(monkeypatch):
+    """A caller who asks pdml for float32, but has switched on TF32, and bfloat16 on a CPU."""
+    monkeypatch.setenv("PDML_FLOAT32", "1")
     switches = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul]
     before = [switch.fp32_precision for switch in switches]
     for switch, precision in zip(switches, ["tf32", "tf32", "bf16"], strict=True):

@@ -101,7 +101,7 @@ def test_patches_are_dropped_where_they_do_not_help(tiny, tmp_path):
 
 def test_wrong_stages_are_refused_before_training(tiny, birds, tmp_path):
     params = tiny(PATCHES | {"patches.stages": [3, 40]})
-    with pytest.raises(pdml.PdmlError, match=r"patches\.stages must rise"):
+    with pytest.raises(pdml.PdmlError, match=r"patches\.stages must increase"):
         fit(birds, params, Runtime(), tmp_path, tmp_path / "progress")
     assert not (tmp_path / "progress").exists()
 
