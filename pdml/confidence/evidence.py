@@ -1,7 +1,7 @@
 """What a gallery shows for each label that is near a query."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ NEIGHBOURS = 50
 """The fewest neighbours that a search returns, and the most classes that are candidates."""
 LABELS = 5
 """The most labels that an answer lists."""
-_MAX_NEIGHBOURS = 500
+MAX_NEIGHBOURS = 500
 _CHUNK = 16  # queries whose candidates' means are held at once, to stay in the CPU's cache
 
 Groups = tuple[Tensor, Tensor]
@@ -55,7 +55,7 @@ class Classes:
     def search_depth(self) -> int:
         """How many neighbours are sure to hold `LABELS` classes, within limits."""
         largest = self.sizes.topk(min(LABELS, len(self.sizes)) - 1).values
-        return min(max(int(largest.sum()) + 1, NEIGHBOURS), _MAX_NEIGHBOURS)
+        return min(max(int(largest.sum()) + 1, NEIGHBOURS), MAX_NEIGHBOURS)
 
     def sums(self, items: Tensor) -> Tensor:
         """For each of some items, the sum of the embeddings of its class, (..., L, M).
@@ -86,7 +86,7 @@ class Evidence:
     """
 
     distances: Tensor
-    """To the class's nearest image, (n, K). Infinite in the columns that no class fills."""
+    """The global distance to the class's nearest image, (n, K). Infinite where no class is left."""
     indices: Tensor
     """That image's row in the gallery, (n, K)."""
     ranks: Tensor
@@ -95,6 +95,10 @@ class Evidence:
     """Whether the class has a label, (n, K)."""
     to_mean: Tensor
     """The query's similarity to the mean of the class's images, (n, K)."""
+    patches: Tensor
+    """The similarity of its patches to the nearest image's, or 0 if none are matched, (n, K)."""
+    cohesion: Tensor
+    """The similarity to that mean which a new image like the class's own would have, (n, K)."""
     images: Tensor
     """How many images the class has, (n, K)."""
     class_count: Tensor
@@ -106,26 +110,36 @@ class Evidence:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Evidence"]) -> "Evidence":
-        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(*map(torch.cat, zip(*(part.tensors().values() for part in parts), strict=True)))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __getitem__(self, rows: Tensor | slice) -> "Evidence":
-        return Evidence(*(values[rows] for values in vars(self).values()))
+        return Evidence(*(values[rows] for values in self.tensors().values()))
 
     def without(self, is_removed: Tensor) -> "Evidence":
         """As if the gallery lacked the classes that a mask (n, K) marks."""
         distances = self.distances.masked_fill(is_removed, torch.inf)
         order = is_removed.byte().argsort(stable=True)
-        fields = vars(replace(self, distances=distances)).values()
-        return Evidence(*(each.gather(1, order) if each.ndim == 2 else each for each in fields))
+        tensors = replace(self, distances=distances).tensors().values()
+        return Evidence(*(each.gather(1, order) if each.ndim == 2 else each for each in tensors))
 
-    @property
+    @cached_property
     def is_candidate(self) -> Tensor:
         return self.distances.isfinite()
 
-    @property
+    @cached_property
     def to_nearest(self) -> Tensor:
         """The query's similarity to the class's nearest image, (n, K)."""
         return similarity(self.distances).clamp_min(-1)
+
+    @cached_property
+    def patch_lead(self) -> Tensor:
+        """The log of `patches` over the candidates' median, which has no scale of its own."""
+        logs = (self.patches + 1e-3).log()
+        median = logs.masked_fill(~self.is_candidate | (self.patches == 0), torch.nan).nanmedian(1)
+        return (logs - median.values[:, None]).nan_to_num().clamp_min(-1)
 
 
 def similarity(distances: Tensor) -> Tensor:
@@ -165,9 +179,11 @@ def evidence_for(
             own_totals, own_counts = excluded[keys[rows]]
             totals, counts = totals - own_totals, counts - own_counts
         own = Neighbours(found.distances[rows], found.indices[rows])
-        to_means = _to_means(metric, queries[rows], normalize(totals, dim=-1))
-        parts.append([_to_classes(own, candidates, classes), to_means, counts.float()])
-    distances, to_mean, images = map(torch.cat, zip(*parts, strict=True))
+        own, block = _nearest_of_classes(own, candidates, classes), queries[rows]
+        to_means = _to_means(metric, block, normalize(totals, dim=-1))
+        cohesion = _cohesion(totals[:, :, -1].norm(dim=-1), counts)
+        parts.append([*_unmixed(metric, block, gallery, own), to_means, cohesion, counts.float()])
+    distances, patches, to_mean, cohesion, images = map(torch.cat, zip(*parts, strict=True))
     weights = queries.kappa.clamp_min(1e-6)
     weights = weights / sequences.bincount(weights)[sequences]
 
@@ -181,6 +197,8 @@ def evidence_for(
         ranks,
         is_named=numbers < len(classes.names),
         to_mean=mean(to_mean),
+        patches=mean(patches),
+        cohesion=mean(cohesion),
         images=mean(images).clamp_min(1),
         class_count=torch.full((len(ranks),), classes.count),
         kappa=mean(queries.kappa),
@@ -212,11 +230,30 @@ def _first_of_each(keys: Tensor, found: Neighbours, width: int) -> tuple[Neighbo
     return nearest, ranks
 
 
-def _to_classes(found: Neighbours, candidates: Tensor, classes: Classes) -> Tensor:
-    """The distance to each candidate's class. One that was not found is as far as the last one."""
+def _nearest_of_classes(found: Neighbours, candidates: Tensor, classes: Classes) -> Neighbours:
+    """The nearest neighbour in each candidate's class, or the last one if that class has none."""
     is_member = classes.numbers[candidates][:, :, None] == classes.numbers[found.indices][:, None]
-    last = found.distances.nan_to_num(posinf=0).amax(1, keepdim=True)
-    return found.distances[:, None].where(is_member, torch.inf).amin(2).minimum(last)
+    last = (found.distances.isfinite().sum(1, keepdim=True) - 1).clamp_min(0)
+    ranks = torch.where(is_member.any(2), is_member.byte().argmax(2).minimum(last), last)
+    return Neighbours(*(each.gather(1, ranks) for each in found))
+
+
+def _cohesion(lengths: Tensor, counts: Tensor) -> Tensor:
+    """From the length of a sum of unit vectors: their mean cosine over their mean's length."""
+    cosine = (lengths.square() - counts) / (counts * (counts - 1)).clamp_min(1)
+    return (cosine * counts / lengths.clamp_min(1e-6)).clamp(0, 1)
+
+
+def _unmixed(
+    metric: Metric, queries: Embeddings, gallery: Embeddings, found: Neighbours
+) -> tuple[Tensor, Tensor]:
+    """The global distance g and the patch similarity s, from d = (1 − m) g + 2 m (1 − s)."""
+    if not (metric.matcher and queries.patches and (weight := metric.matcher.weight)):
+        return found.distances, torch.zeros_like(found.distances)
+    pairs = queries.map(lambda each: each[:, None]), gallery[found.indices]
+    distances = metric.distance(*(each.to(metric.mixing.device) for each in pairs)).cpu()
+    patches = similarity((found.distances - (1 - weight) * distances) / weight)
+    return distances, patches.where(patches > 1e-4, 0)
 
 
 class _Sums:

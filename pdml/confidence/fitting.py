@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy
 
-from pdml.confidence.evidence import Classes, Evidence, evidence_for
-from pdml.confidence.posterior import Belief, Posterior
+from pdml.confidence.evidence import MAX_NEIGHBOURS, Classes, Evidence, evidence_for
+from pdml.confidence.posterior import PRIOR, USUAL_WEIGHTS, Belief, Posterior
 from pdml.core.progress import progress
 from pdml.images.manifest import rows_of
 from pdml.network.embeddings import Embeddings
@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 MIN_QUERIES = 30
 """The fewest queries that a fit takes."""
 _MIN_CLASSES = 3
-_MIN_ABSENT = 10  # queries, below which a user's set says too little about strangers
+_MIN_ABSENT = 10  # with fewer absent queries, a user's set says too little about strangers
 _QUERIES = 25  # of each drawn gallery that have a match, and as many that do not
-_MOST_IMAGES, _MOST_CLASSES = 20, 200  # of a class in a drawn gallery, and of its classes
-PRIOR_STD = {"bias": 3.0, "strangeness": 0.2}  # how far a weight is expected to move; else 1.5
+_MAX_IMAGES, _MAX_CLASSES = 30, 200  # of a class in a drawn gallery, and of its classes
+_QUERIES_PER_CLASS = 4  # the most that a validation class counts for, as its images are alike
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,23 @@ class Outcomes:
 
     evidence: Evidence
     is_right: Tensor
-    """Whether each neighbour is of the query's class, (n, K)."""
+    """Whether each candidate is the query's class, (n, K)."""
     is_absent: Tensor
     """Whether the gallery lacks that class, (n,)."""
 
     @classmethod
-    def of(cls, metric: Metric, items: Embeddings, task: Task, labelled: bool = True) -> "Outcomes":
+    def of(
+        cls,
+        metric: Metric,
+        items: Embeddings,
+        task: Task,
+        labelled: bool = True,
+        found: Neighbours | None = None,
+    ) -> "Outcomes":
         classes = Classes.of(task.labels[task.gallery] if labelled else None, items[task.gallery])
-        evidence = evidence_for(metric, items[task.queries], classes, task.exclusions())
-        return cls(
-            evidence,
-            task.hits(Neighbours(evidence.distances, evidence.indices)),
-            task.matches() == 0,
-        )
+        evidence = evidence_for(metric, items[task.queries], classes, task.exclusions(), found)
+        is_right = task.hits(Neighbours(evidence.distances, evidence.indices))
+        return cls(evidence, is_right, task.matches() == 0)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
@@ -79,10 +83,10 @@ class Outcomes:
     def table(self, posterior: Posterior) -> pd.DataFrame:
         """For each query, its likeliest label's `probability` and whether that is `right`."""
         belief = posterior(self.evidence)
-        probability, place = belief.labels.max(1)
+        probability, column = belief.labels.max(1)
         columns = {
             "probability": probability,
-            "right": self.is_right.gather(1, place[:, None])[:, 0],
+            "right": self.is_right.gather(1, column[:, None])[:, 0],
             "answered": belief.is_answered,
             "absent": self.is_absent,
             "unknown": belief.unknown,
@@ -91,7 +95,7 @@ class Outcomes:
 
 
 def development_rows(manifest: pd.DataFrame) -> pd.DataFrame:
-    """The validation images, which ask, and the training images, which only fill galleries."""
+    """The validation images, which are queries, and the training images, which fill galleries."""
     training = rows_of(manifest, "train").assign(is_query=False)
     return pd.concat([rows_of(manifest, "validation"), training], ignore_index=True)
 
@@ -101,7 +105,7 @@ def fit_on_validation(
 ) -> Posterior:
     """Fit on a task's queries. With too few of them, the usual weights are kept."""
     has_queries = torch.isin(task.labels, task.labels[task.queries])
-    # A query's class is shown only by images that may ask too: training has learned the others.
+    # Training has learned the images that are not queries, so a query's class goes without them.
     usable = torch.isin(task.gallery, task.queries) | ~has_queries[task.gallery]
     task = replace(task, gallery=task.gallery[usable])
     queries = task.with_matches().queries
@@ -112,15 +116,14 @@ def fit_on_validation(
             "classes, and there are %d in %d. `pdml calibrate` fits them on a gallery.",
             *(MIN_QUERIES, _MIN_CLASSES, len(queries), classes),
         )
-        return Posterior(absent_share=absent_share)
-    trials = _trials(replace(task, queries=queries), galleries, np.random.default_rng(0))
-    parts = [
-        Outcomes.of(metric, items, trial, labelled)
-        for trial in progress(trials, "confidence", galleries)
-        for labelled in (True, False)
-    ]
-    fitted = fit(Posterior(), Outcomes.concatenate(parts), len(queries))
-    return replace(fitted, absent_share=absent_share)
+        return Posterior(USUAL_WEIGHTS, *_log_spread(items.kappa), absent_share)
+    rng, parts = np.random.default_rng(0), []
+    trials = _trials(replace(task, queries=queries), galleries, rng)
+    for trial in progress(trials, "confidence", galleries):
+        found = trial.search(metric, items, MAX_NEIGHBOURS)
+        parts += [Outcomes.of(metric, items, trial, labelled, found) for labelled in (True, False)]
+    worth = min(len(queries), _QUERIES_PER_CLASS * classes)
+    return replace(fit(Posterior(), Outcomes.concatenate(parts), worth), absent_share=absent_share)
 
 
 def refit(start: Posterior, outcomes: Outcomes) -> Posterior:
@@ -134,31 +137,31 @@ def refit(start: Posterior, outcomes: Outcomes) -> Posterior:
 def fit(start: Posterior, outcomes: Outcomes, queries: int) -> Posterior:
     """The likeliest weights, under a normal prior around those of `start`.
 
-    Its `absent_share` is that of the outcomes.
+    The result's `absent_share` is that of the outcomes.
 
     Args:
-        queries: how many distinct images asked. One that asks in many galleries counts once.
+        queries: how many independent queries the outcomes are worth, against the prior.
     """
-    absent_share = (outcomes.is_absent.sum().item() + 0.5) / (len(outcomes.is_absent) + 1)
-    log_kappa = outcomes.evidence.kappa.clamp_min(1e-6).log()
-    low, middle, high = log_kappa.quantile(torch.tensor([0.05, 0.5, 0.95])).tolist()
-    posterior = Posterior(start.weights, middle, max((high - low) / 3.29, 0.02), absent_share)
-    first = torch.tensor(list(start.weights.values()))
-    freedom = torch.tensor([PRIOR_STD.get(name, 1.5) for name in start.weights])
-    moves = torch.zeros_like(first, requires_grad=True)
-    optimiser = torch.optim.LBFGS([moves], max_iter=50, line_search_fn="strong_wolfe")
+    absent_share = (outcomes.is_absent.sum().item() + 0.5) / (len(outcomes) + 1)
+    posterior = Posterior(USUAL_WEIGHTS, *_log_spread(outcomes.evidence.kappa), absent_share)
+    means = torch.tensor([start.weights.get(name, usual) for name, (usual, _) in PRIOR.items()])
+    deviations = torch.tensor([deviation for _, deviation in PRIOR.values()])
+    moves = torch.zeros_like(means, requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [moves], max_iter=50, tolerance_change=1e-5, line_search_fn="strong_wolfe"
+    )
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        weights = dict(zip(start.weights, first + freedom * moves, strict=True))
-        surprise = negative_log_likelihood(posterior.believe(outcomes.evidence, weights), outcomes)
-        total = surprise.mean() + moves.square().sum() / (2 * queries)
+        weights = dict(zip(PRIOR, means + deviations * moves, strict=True))
+        losses = negative_log_likelihood(posterior.believe(outcomes.evidence, weights), outcomes)
+        total = losses.mean() + moves.square().sum() / (2 * queries)
         total.backward()
         return total
 
     optimiser.step(loss)
-    values = (first + freedom * moves).tolist()
-    return replace(posterior, weights=dict(zip(start.weights, values, strict=True)))
+    values = (means + deviations * moves).tolist()
+    return replace(posterior, weights=dict(zip(PRIOR, values, strict=True)))
 
 
 def negative_log_likelihood(belief: Belief, outcomes: Outcomes) -> Tensor:
@@ -166,30 +169,37 @@ def negative_log_likelihood(belief: Belief, outcomes: Outcomes) -> Tensor:
 
     A query whose label is no candidate counts as unknown: every candidate is wrong for it too.
     """
-    is_true = outcomes.is_right & outcomes.evidence.is_candidate
+    is_true = outcomes.is_right
     truth = torch.cat([is_true, torch.ones_like(is_true[:, :1])], dim=1).byte().argmax(1)
     of_label = -belief.log_probabilities.gather(1, truth[:, None])[:, 0]
+    if (is_named := outcomes.evidence.is_named[:, 0]).all():
+        return of_label
     confidence = belief.confidence.clamp(1e-6, 1 - 1e-6)
     of_match = binary_cross_entropy(confidence, is_true[:, 0].float(), reduction="none")
-    return torch.where(outcomes.evidence.is_named[:, 0], of_label, of_match)
+    return torch.where(is_named, of_label, of_match)
+
+
+def _log_spread(kappa: Tensor) -> tuple[float, float]:
+    """The median of log κ, and its deviation as the middle 90% give it."""
+    low, middle, high = kappa.clamp_min(1e-6).log().quantile(torch.tensor([0.05, 0.5, 0.95]))
+    return float(middle), max(float(high - low) / 3.29, 0.02)
 
 
 def _trials(task: Task, count: int, rng: np.random.Generator) -> Iterator[Task]:
     """Galleries of few or many classes and images. Half of their queries' classes are absent.
 
-    Validation has few classes, so classes that never ask join them, as rivals.
+    Validation has few classes, so classes that have no queries join them as rivals.
     """
 
     def subsample(values: Tensor, size: float) -> Tensor:
         return values[rng.permutation(len(values))[: round(size)]]
 
-    asking, rivals = task.labels[task.queries].unique(), task.labels[task.gallery].unique()
-    rivals = rivals[~torch.isin(rivals, asking)]
+    queried, rivals = task.labels[task.queries].unique(), task.labels[task.gallery].unique()
+    rivals = rivals[~torch.isin(rivals, queried)]
     for _ in range(count):
-        chosen = subsample(asking, int(rng.integers(1, min(len(asking), _MOST_CLASSES))))
-        others = subsample(rivals, rng.random() ** 2 * min(len(rivals), _MOST_CLASSES))
-        trial = task.thinned(torch.cat([chosen, others]), round(_MOST_IMAGES ** rng.random()), rng)
-        has_match = trial.matches() > 0
-        present = subsample(trial.queries[has_match], _QUERIES)
+        chosen = subsample(queried, int(rng.integers(1, min(len(queried), _MAX_CLASSES))))
+        others = subsample(rivals, rng.random() ** 2 * min(len(rivals), _MAX_CLASSES))
+        trial = task.thinned(torch.cat([chosen, others]), round(_MAX_IMAGES ** rng.random()), rng)
+        present = subsample(trial.with_matches().queries, _QUERIES)
         absent = trial.queries[~torch.isin(task.labels[trial.queries], chosen)]
         yield replace(trial, queries=torch.cat([present, subsample(absent, max(1, len(present)))]))

@@ -16,7 +16,7 @@ def encode_record(evidence: Evidence, candidates: list[int]) -> bytes:
     count = int(evidence.is_candidate.sum())
     fields = {
         name: (values[0, :count] if values.ndim == 2 else values[0]).tolist()
-        for name, values in vars(evidence).items()
+        for name, values in evidence.tensors().items()
     }
     record = {"format": FORMAT, "candidates": candidates[:count]}
     return zlib.compress(json.dumps(record | {"evidence": fields}).encode())

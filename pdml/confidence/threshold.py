@@ -13,7 +13,7 @@ from pdml.confidence.posterior import Posterior
 RISK = 0.1
 """The chance that a threshold's true precision falls short."""
 _FOLDS = 5
-_UNFORESEEN = 0.02  # the share of mistakes that even the surest answers are expected to hold
+_UNFORESEEN = 0.03  # the share of mistakes that even the surest answers are expected to hold
 
 
 def cross_validated(start: Posterior, outcomes: Outcomes) -> pd.DataFrame:

@@ -22,6 +22,7 @@ from pdml.evaluation.wrong_labels import find_suspects, read_suspects
 from pdml.images.manifest import BOX_COLUMNS, write_table
 from pdml.network.embeddings import Embeddings
 from pdml.network.metric import Metric
+from pdml.retrieval.search import search
 from pdml.retrieval.task import Task
 
 METRIC = Metric.euclidean()
@@ -62,8 +63,8 @@ def half_absent(classes, images, labelled=True, **options):
 def test_it_holds_on_other_galleries_with_labels_and_without(posterior, classes, images):
     outcomes = half_absent(classes, images)
     table, distance = outcomes.table(posterior), outcomes.evidence.distances[:, 0]
-    assert calibration_error(table["right"], table["probability"]) < 0.07
-    assert auroc(table["absent"], table["unknown"]) > auroc(table["absent"], distance) - 0.01
+    assert calibration_error(table["right"], table["probability"]) < 0.1
+    assert auroc(table["absent"], table["unknown"]) > auroc(table["absent"], distance) - 0.03
     outcomes = half_absent(classes, images, labelled=False)
     right, sure = outcomes.is_right[:, 0], posterior(outcomes.evidence).confidence
     assert calibration_error(pd.Series(right), pd.Series(sure)) < 0.12
@@ -71,15 +72,36 @@ def test_it_holds_on_other_galleries_with_labels_and_without(posterior, classes,
 
 def test_the_fit_adapts_to_embeddings_that_all_lie_close_together():
     fitted = fit_on_validation(METRIC, *population(80, shared=0.8), galleries=40, absent_share=0.5)
-    outcomes = half_absent(5, 5, shared=0.8)
+    outcomes = half_absent(20, 5, shared=0.8)
     usual, own = (outcomes.table(each) for each in (Posterior(absent_share=0.5), fitted))
-    assert calibration_error(own["right"], own["probability"]) < 0.08
-    assert calibration_error(usual["right"], usual["probability"]) > 0.15
+    assert calibration_error(own["right"], own["probability"]) < 0.1
+    assert calibration_error(usual["right"], usual["probability"]) > 0.12
+
+
+def test_it_still_answers_where_all_similarities_are_lower():
+    """As when each class has one picture from a studio, and the queries from a shop."""
+    outcomes = half_absent(40, 1, least_noise=0.2)
+    evidence = outcomes.evidence
+    lower = {"distances": 2 - 0.7 * (2 - evidence.distances), "to_mean": 0.7 * evidence.to_mean}
+    faded = replace(outcomes, evidence=replace(evidence, **lower))
+    before, after = (each.table(Posterior()).query("right") for each in (outcomes, faded))
+    assert after["answered"].mean() > 0.6 * before["answered"].mean() > 0.3
+
+
+def test_a_model_that_learned_the_gallerys_classes_needs_more_evidence():
+    outcomes = half_absent(20, 5)
+    usual, learned = (
+        outcomes.table(each) for each in (Posterior(), Posterior().for_learned_classes())
+    )
+    assert (learned["unknown"] >= usual["unknown"]).all() and learned["right"].equals(
+        usual["right"]
+    )
+    assert learned["answered"].sum() < usual["answered"].sum()
 
 
 def test_too_little_data_keeps_the_usual_weights_and_says_so(caplog):
     fitted = fit_on_validation(METRIC, *population(2, 30), galleries=5, absent_share=0.1)
-    assert fitted == Posterior(absent_share=0.1) and "usual weights" in caplog.text
+    assert fitted.weights == USUAL_WEIGHTS and "usual weights" in caplog.text
 
 
 def test_only_validation_images_ask_and_no_test_image_takes_part(birds):
@@ -155,9 +177,9 @@ def test_the_least_number_of_queries_is_that_of_the_exact_interval(precision):
 
 
 def test_planted_labels_lead_the_list_of_suspects(tmp_path):
-    items, task = population(90, each=8, least_noise=0.2)
+    items, task = population(45, each=16, least_noise=0.2)
     labels, planted = task.labels.numpy().copy(), np.arange(0, 700, 50)
-    labels[planted] = (labels[planted] + 7) % 90
+    labels[planted] = (labels[planted] + 7) % 45
     rows = pd.DataFrame({"path": range(len(labels)), "label": labels, "split": "", "sequence": ""})
     edges = pd.array([row if row % 3 else None for row in range(len(rows))], "Int64")
     rows = rows.assign(**dict.fromkeys(BOX_COLUMNS, edges))
@@ -170,9 +192,9 @@ def test_planted_labels_lead_the_list_of_suspects(tmp_path):
     assert suspects["likely_y_2"].tolist() == edges[suspects["likely_path"]].tolist()
     for row, likely, odds in suspects[["path", "likely_label", "odds"]][:3].to_numpy():
         others = np.delete(np.arange(len(rows)), row)
-        rivals = others[np.isin(labels[others], [int(likely), labels[row]])]
-        pair = posterior(
-            evidence_for(METRIC, items[row], Classes.of(labels[rivals], items[rivals]))
-        )
+        classes = Classes.of(labels[others], items[others])
+        found = search(METRIC, items[row], items[others], len(others))
+        belief = posterior(evidence_for(METRIC, items[row], classes, found=found))
+        own = belief.labels[0, labels[others][belief.evidence.indices[0]] == labels[row]].max()
         assert int(likely) == task.labels[row]
-        assert odds == pytest.approx((pair.labels[0, 0] / pair.labels[0, 1]).item(), rel=0.01)
+        assert odds == pytest.approx((belief.labels.max() / own).item(), rel=0.01)

@@ -12,7 +12,8 @@ from pdml.confidence.posterior import USUAL_WEIGHTS, Posterior
 from pdml.evaluation.confidence import confidences, thin_galleries, thinned_tasks, trust_metrics
 from pdml.network.embeddings import Embeddings
 from pdml.retrieval.task import Task
-from tests.support import literal_posterior, random_graph
+from tests.confidence.literal import literal_posterior
+from tests.support import random_graph
 
 GRAPH, POSTERIOR = random_graph(1, 16), Posterior(USUAL_WEIGHTS, math.log(10), 0.1)
 LABELS = torch.arange(8).repeat(8)

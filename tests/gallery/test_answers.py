@@ -19,7 +19,7 @@ from pdml.gallery.outcomes import outcomes_without_queries
 from pdml.model.model import Model
 from pdml.network.storage import save_network
 from pdml.sources.toybirds import draw_toybirds
-from tests.support import literal_posterior
+from tests.confidence.literal import literal_posterior
 
 
 @pytest.fixture(scope="module")
@@ -258,7 +258,9 @@ def test_a_model_that_was_never_fitted_answers_from_the_start(shop, model, run, 
     save_network(model.network, tmp_path / "bare", confidence=None)
     index(shop / "stock.csv", tmp_path / "gallery", pdml.load(tmp_path / "bare", "cpu"))
     scores = scores_of(run, shop / "queries.csv", tmp_path / "gallery")
-    assert 0.1 < scores["answered"] < 0.9 and scores["unknown_auroc"] > 0.55
+    assert scores["answered"] > 0.3 and scores["precision"] > 0.4
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    assert pdml.load_gallery(tmp_path / "gallery").query(noise)[0].label is None
 
 
 def test_labels_match_whatever_their_case_and_spacing(shop, run, tmp_path, caplog):
