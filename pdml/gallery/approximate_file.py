@@ -11,9 +11,7 @@ from pdml.gallery.approximate import Shortlists
 from pdml.gallery.database import reading, writing
 from pdml.gallery.embedding import require_model
 from pdml.gallery.faiss_worker import Lists, Worker
-from pdml.gallery.folder import (
-    APPROXIMATE_FILE,
-)
+from pdml.gallery.folder import APPROXIMATE_FILE
 from pdml.gallery.loading import Follower
 from pdml.model.model import Model
 

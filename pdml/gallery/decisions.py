@@ -1,17 +1,16 @@
 """Recording, listing and undoing what the user decided. Each change is one short transaction."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pdml.core.errors import PdmlError
 from pdml.gallery.database import reading, writing
-from pdml.gallery.embedding import require_model, store_embeddings, thumbnails_of
+from pdml.gallery.embedding import require_model
 from pdml.gallery.items import Item
 from pdml.gallery.listing import by_known_names
-from pdml.gallery.sql import as_box, as_text
+from pdml.gallery.sql import as_text
 from pdml.gallery.store import LABEL, REJECT, RENAME, Labels, Store
-from pdml.images.reading import Box
 from pdml.network.embeddings import Embeddings
 from pdml.sources.folders import tidy
 
@@ -24,24 +23,18 @@ class Choice(NamedTuple):
     """None rejects the image."""
     answer: bytes | None = None
     """The gallery's answer for the image just before the decision, for `calibrate`."""
-    replaces: int | None = None
-    """The id of the latest decision about this image that the user has seen."""
 
 
 class Decision(NamedTuple):
     id: int
     batch: int
-    time: float
     kind: str
     """`label`, `reject`, `rename`, or `remove` for `pdml remove`."""
     label: str | None
     """Under today's name."""
-    old_label: str | None
-    """What a rename changed. A rename has no path, box or content."""
     path: str | None
-    box: Box | None
     content: str | None
-    sequence: str
+    """A rename has no path or content."""
     answer: bytes | None
     """None if the gallery has moved to another model since."""
 
@@ -55,36 +48,37 @@ class AlreadyDecided(PdmlError):
 
 
 def decide(
-    folder: Path, choices: Sequence[Choice], model: str, embeddings: Embeddings | None = None
+    folder: Path,
+    choices: Sequence[Choice],
+    model: str,
+    embeddings: Embeddings | None = None,
+    overrule: bool = False,
 ) -> int:
     """Label or reject images, all or none, and return the number of the batch.
 
     Args:
-        model: the identity of the model that gave the answers and embeddings.
-        embeddings: one for each choice. Not needed if the gallery or its inbox has them.
+        model: the identity of the model that gave the answers.
+        embeddings: one for each choice. Not needed after `Inbox.embed`.
+        overrule: decide even those that have a decision, and do not raise `AlreadyDecided`.
     """
-    items = [choice.item for choice in choices]
-    thumbnails = None if embeddings is None else thumbnails_of(items)
     with writing(folder) as store:
         require_model(store, model)
+        items = by_known_names([choice.item for choice in choices], store)
         if embeddings is not None:
-            store_embeddings(store.vectors, items, embeddings, thumbnails)
-        known = by_known_names(items, store)
-        choices = [each._replace(item=item) for each, item in zip(choices, known, strict=True)]
-        newer = [each for choice in choices for each in _newer_than(choice, store)]
-        if newer:
-            raise AlreadyDecided(newer)
+            store.vectors.add([item.content for item in items], embeddings.floats())
+        same_image = "path = ? AND content = ?"
+        earlier = [each for i in items for each in _read(store, same_image, i.path, i.content)]
+        if earlier and not overrule:
+            raise AlreadyDecided(earlier)
         store.remember_mounts(items)
         batch = store.last_decision() + 1
-        for item, label, answer, _ in choices:
+        for item, (_, label, answer) in zip(items, choices, strict=True):
             if not item.content or (label is not None and not store.vectors.find(item.content)):
                 raise PdmlError(f"{item.path} has not been embedded, so it cannot be decided")
-            old = next(
-                iter(store.items("id = ? AND path = ?", item.id, item.path)), store.find(item)
-            )
-            if old and old.content != item.content:  # another photograph had this name
-                store.run("DELETE FROM decisions WHERE item = ?", old.id)
-            number = store.save(item._replace(repeat=old.repeat) if old else item).id
+            if (old := store.find(item)) and old.content != item.content:
+                store.set_aside(old)
+                store.run("DELETE FROM decisions WHERE item = ?", old.id)  # its removals
+            number = store.save(item).id
             kind, name = (REJECT, None) if label is None else (LABEL, _tidy_label(label))
             columns = {"label": name, "sequence": item.sequence, "model": model, "answer": answer}
             store.decide(batch, kind, number, **columns)
@@ -104,13 +98,10 @@ def rename_label(folder: Path, old: str, new: str) -> int:
         return batch
 
 
-def undo(folder: Path, batch: int, ids: Collection[int] | None = None) -> list[Decision]:
-    """Take back a batch of decisions, or only those of it with the given ids, and return them."""
+def undo(folder: Path, batch: int) -> list[Decision]:
+    """Take back a batch of decisions, and return them."""
     with writing(folder) as store:
-        undone = [
-            each for each in _read(store, "batch = ?", batch) if ids is None or each.id in ids
-        ]
-        numbers = []
+        undone, numbers = _read(store, "batch = ?", batch), []
         for each in undone:
             if each.kind == RENAME:
                 numbers += [item.id for item in store.items("label = ?", each.label)]
@@ -122,41 +113,26 @@ def undo(folder: Path, batch: int, ids: Collection[int] | None = None) -> list[D
         return undone
 
 
-def decisions(folder: Path, after: int = 0) -> list[Decision]:
-    """The decisions whose id is above `after`, oldest first."""
+def decisions(folder: Path) -> list[Decision]:
+    """All decisions, oldest first."""
     with reading(folder) as store:
-        return _read(store, "decisions.id > ?", after)
+        return _read(store, "1")
 
 
 def standing(history: Iterable[Decision]) -> list[Decision]:
     """The latest decision about each image."""
-    return list({(each.path, each.box): each for each in history if each.path}.values())
-
-
-def _newer_than(choice: Choice, store: Store) -> list[Decision]:
-    same_image = "path = ? AND content = ? AND decisions.id > ?"
-    return _read(store, same_image, choice.item.path, choice.item.content, choice.replaces or 0)
+    return list({(each.path, each.content): each for each in history if each.path}.values())
 
 
 def _read(store: Store, condition: str, *values: object) -> list[Decision]:
-    rows = store.raw(
-        "SELECT decisions.id, batch, time, kind, decisions.label, subject, path, box, content,"
-        " decisions.sequence, stamp, model, answer"
-        f" FROM decisions LEFT JOIN items ON item = items.id WHERE {condition} ORDER BY 1",
-        *values,
-    )
-    found, current = [], store.fact("model")
-    for *cells, answer in rows.fetchall():
-        number, batch, time, kind, label, old, path, box, content, sequence, stamp, model = map(
-            as_text, cells
-        )
-        label, box = label and store.renamed(label, number), box and as_box(box)
-        if path and store.move:
-            path = store.move.located(Item(path, box, content=content, stamp=stamp))
-        image = path, box, content, sequence or "", answer if model == current else None
-        found.append(
-            Decision(number, batch, time, kind, label, old if kind == RENAME else None, *image)
-        )
+    sql = f"""SELECT decisions.id, batch, kind, decisions.label, path, content,
+        CASE WHEN model = ? THEN answer END
+        FROM decisions LEFT JOIN items ON item = items.id WHERE {condition} ORDER BY 1"""
+    found = []
+    for *cells, answer in store.raw(sql, store.fact("model"), *values).fetchall():
+        number, batch, kind, label, path, content = map(as_text, cells)
+        label = label and store.renamed(label, number)
+        found.append(Decision(number, batch, kind, label, path, content, answer))
     return found
 
 

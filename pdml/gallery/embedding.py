@@ -1,97 +1,65 @@
 """Embedding images into a gallery, and keeping its copy of the model."""
 
-import logging
 import shutil
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from PIL.Image import Image
 
 from pdml.core.errors import PdmlError
 from pdml.core.files import atomic, file_digest, write_json
 from pdml.gallery.database import writing
 from pdml.gallery.folder import incoming_model, tidy_up
-from pdml.gallery.items import Item, identified
+from pdml.gallery.items import Item, refreshed
 from pdml.gallery.store import Store
 from pdml.gallery.vectors import Vectors
-from pdml.images.reading import READERS, read_image
+from pdml.images.loading import Pixels
 from pdml.model.model import Model
-from pdml.network.embeddings import Embeddings
 from pdml.network.folder import DESCRIPTION, WEIGHTS
+from pdml.network.inference import embed_batches
 from pdml.splitting.copies import thumbnail
 
-log = logging.getLogger(__name__)
-
 _SAVE_EVERY = 1024  # embedded images, which an interrupted run then need not embed again
-_THUMBNAIL_SIDE = 96  # the least size at which an image is decoded for its thumbnail
 
 
-def embed_into(folder: Path, items: list[Item], model: Model, skip_unreadable: bool) -> list[Item]:
-    """Store the items' vectors, and return the items that cannot be read.
+@dataclass(frozen=True)
+class _PixelsAndThumbnails(Pixels):
+    """Makes each image's thumbnail while it is decoded for the network."""
+
+    thumbnails: dict[tuple, bytes] = field(default_factory=dict)
+
+    def image(self, row: int, min_side: int = 0) -> Image:
+        image = super().image(row, min_side)
+        self.thumbnails[self.sources[row], self.boxes[row]] = thumbnail(image).tobytes()
+        return image
+
+
+def embed_into(folder: Path, items: list[Item], model: Model) -> Iterator[tuple[Item, PdmlError]]:
+    """Store the vectors of distinct images, and yield each image that cannot be read.
 
     A file that has changed since it was hashed gets no vector, as that would be another image's.
     """
     paths, boxes = [item.path for item in items], [item.box for item in items]
-    unreadable: list[Item] = []
-    waiting: list[tuple[list[Item], Embeddings, list[bytes | None]]] = []
-
-    def save() -> None:
-        with writing_for(folder, model) as store:
-            for batch in waiting:
-                store_embeddings(Vectors(store, model.identity), *batch)
-        waiting.clear()
-
-    for rows, result in model.embed_batches(paths, boxes, "embedding"):
-        if isinstance(result, Embeddings):
-            batch = [items[row] for row in rows]
-            thumbnails, now = thumbnails_of(batch), identified(batch, lambda item: item)
-            same = [n for n, item in enumerate(batch) if item.content == now[n].content != ""]
-            waiting.append(([batch[n] for n in same], result[same], [thumbnails[n] for n in same]))
-        elif skip_unreadable:
-            log.warning("skipped %s", result)
-            unreadable.append(items[rows[0]])
+    pixels = _PixelsAndThumbnails(paths, boxes, model.network.preprocessing)
+    waiting: list[tuple] = []
+    for rows, result in embed_batches(model._fast, pixels, model.runtime):
+        batch = [items[row] for row in rows]
+        if isinstance(result, PdmlError):
+            yield batch[0], result
         else:
-            problems = [str(result), *_problems(items[rows[0] + 1 :])]
-            raise PdmlError(
-                f"{len(problems)} images cannot be used. Repair or remove them, or pass "
-                "--skip-unreadable.\n  " + "\n  ".join(problems)
-            )
-        if sum(len(batch[0]) for batch in waiting) >= _SAVE_EVERY:
-            save()
-    if waiting:
-        save()
-    return unreadable
-
-
-def store_embeddings(
-    vectors: Vectors,
-    items: list[Item],
-    embeddings: Embeddings,
-    thumbnails: list[bytes | None] | None,
-) -> None:
-    patches = embeddings.patches.read().numpy() if embeddings.patches and items else None
-    vectors.add([item.content for item in items], embeddings.floats(), thumbnails, patches)
-
-
-def thumbnails_of(items: Sequence[Item]) -> list[bytes | None]:
-    """Tiny pictures, by which a copy is recognised while the gallery's photographs are offline."""
-
-    def one(item: Item) -> bytes | None:
-        try:
-            return thumbnail(read_image(item.path, item.box, _THUMBNAIL_SIDE)).tobytes()
-        except PdmlError:
-            return None
-
-    with ThreadPoolExecutor(READERS) as pool:
-        return list(pool.map(one, items))
-
-
-def _problems(items: list[Item]) -> Iterator[str]:
-    for item in items:
-        try:
-            read_image(item.path, item.box)
-        except PdmlError as error:
-            yield str(error)
+            patches = map(bytes, result.patches.read().numpy()) if result.patches else iter(())
+            for item, now, floats in zip(batch, refreshed(batch), result.floats(), strict=True):
+                details = pixels.thumbnails.pop((item.path, item.box), None), next(patches, None)
+                if item.content == now.content != "":
+                    waiting.append((item.content, floats, *details))
+        if len(waiting) >= _SAVE_EVERY or (waiting and rows[-1] == len(items) - 1):
+            with writing_for(folder, model) as store:
+                vectors = Vectors(store, model.identity)
+                for each in waiting:
+                    vectors.put(*each)
+            waiting.clear()
 
 
 @contextmanager

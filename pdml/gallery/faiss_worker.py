@@ -69,7 +69,6 @@ class Worker:
     """Calls the methods of one `Lists`. The process ends when this object is dropped."""
 
     def __init__(self) -> None:
-
         # loky would take a growing index for a memory leak, and replace the process.
         settings = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(10**18)}
         self.pool = ProcessPoolExecutor(1, initializer=_follow_parent, env=settings)

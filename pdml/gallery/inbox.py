@@ -1,22 +1,26 @@
 """What a gallery remembers of the photographs under review, so that a restart embeds none again."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from pdml.core.errors import PdmlError
 from pdml.gallery.database import reading, writing
-from pdml.gallery.embedding import require_model, store_embeddings, thumbnails_of
+from pdml.gallery.embedding import embed_into
 from pdml.gallery.items import Item, identified
+from pdml.gallery.listing import Listing, list_moved_boxes
 from pdml.gallery.loading import stored_embeddings
+from pdml.gallery.rescan import Rescan
 from pdml.gallery.store import Store
-from pdml.gallery.vectors import Vectors
+from pdml.gallery.vectors import Vectors, read_floats
 from pdml.model.model import Model
 from pdml.network.embeddings import Embeddings
 
 
 class Inbox:
-    """Nothing here changes the gallery's answers. Threads may share one."""
+    """Only `recover` changes the gallery's answers. Threads may share one."""
 
     def __init__(self, folder: Path, model: Model) -> None:
         self.folder, self.model = folder, model
@@ -27,25 +31,48 @@ class Inbox:
             known = {item: _entry(store, item)[0] or store.find(item) for item in items}
         return identified(items, known.get)
 
-    def embeddings(self, items: list[Item]) -> tuple[list[int], Embeddings | None]:
-        """The row numbers of the items whose embeddings are stored, and those embeddings."""
+    def embed(self, items: Sequence[Item]) -> dict[Item, PdmlError]:
+        """Embed and keep the items that the gallery has no vector for. Return those that failed."""
         with reading(self.folder) as store:
             vectors = Vectors(store, self.model.identity)
-            stored = [vectors.read(item.content, self.model.shape) for item in items]
-            if not (rows := [row for row, floats in enumerate(stored) if floats is not None]):
-                return [], None
-            floats = np.stack([each for each in stored if each is not None])
-            numbers = np.array([vectors.find(items[row].content) for row in rows])
-            return rows, stored_embeddings(store, self.model, floats, numbers)
-
-    def keep(self, items: list[Item], embeddings: Embeddings) -> None:
-        thumbnails = thumbnails_of(items)
+            missing = [i for i in items if vectors.read(i.content, self.model.shape) is None]
+        if not missing:
+            return {}
+        distinct = {item.key[:2]: item for item in missing}.values()
+        errors = dict(embed_into(self.folder, list(distinct), self.model))
         with writing(self.folder) as store:
-            require_model(store, self.model.identity)
-            store_embeddings(store.vectors, items, embeddings, thumbnails)
-            for item in items:
-                old, skipped = _entry(store, item)
-                _enter(store, item, bool(old and old.content == item.content and skipped))
+            vectors = Vectors(store, self.model.identity)
+            for item in missing:
+                if vectors.find(item.content):
+                    old, skipped = _entry(store, item)
+                    _enter(store, item, bool(old and old.content == item.content and skipped))
+                elif item not in errors:
+                    errors[item] = PdmlError(f"{item.path} has changed since it was first read")
+        return errors
+
+    def embeddings(self, items: Sequence[Item]) -> Embeddings:
+        """Of one or more items. Those with a new box, or after a change of model, are embedded."""
+        for error in self.embed(items).values():
+            raise error
+        with reading(self.folder) as store:
+            numbers = np.array([Vectors(store, self.model.identity).find(i.content) for i in items])
+            floats = [read_floats(store, number, self.model.shape) for number in numbers.tolist()]
+            if len(found := [each for each in floats if each is not None]) < len(items):
+                raise PdmlError("the gallery has just moved to another model: try again")
+            return stored_embeddings(store, self.model, np.stack(found), numbers)
+
+    def recover(self, items: list[Item]) -> int:
+        """Point the gallery at the items that were labelled in another place, and count them."""
+        elsewhere = "content = ? AND (path != ? OR vector IS NULL)"
+        with reading(self.folder) as store:
+            moved = [item for item in items if store.reviewed(elsewhere, item.content, item.path)]
+            moved += list_moved_boxes(store, items)
+        if moved and not self.embed(moved):
+            with writing(self.folder) as store:
+                if store.fact("model") == self.model.identity:
+                    rescan = Rescan(store, store.disk(), moved, newest=0, drop_missing=False)
+                    rescan.apply([Listing(None, None, moved)])
+        return len(moved)
 
     def skip(self, items: list[Item], skipped: bool = True) -> None:
         with writing(self.folder) as store:

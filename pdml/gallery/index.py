@@ -8,12 +8,7 @@ from pdml.core.files import read_json
 from pdml.gallery.approximate_file import update_approximate
 from pdml.gallery.database import reading, writing
 from pdml.gallery.embedding import require_model, writing_for
-from pdml.gallery.folder import (
-    FORMAT_1_FILE,
-    has_gallery,
-    model_for,
-    require_gallery,
-)
+from pdml.gallery.folder import FORMAT_1_FILE, has_gallery, model_for, require_gallery
 from pdml.gallery.items import Item
 from pdml.gallery.listing import Listing, list_others, list_source, source_of
 from pdml.gallery.loading import stored_model
@@ -79,7 +74,8 @@ def reindex(
     """Index every source of a gallery again, in one transaction. All decisions stay.
 
     Args:
-        model: a model or its folder, to which the gallery moves. By default it keeps its own.
+        model: a model or its folder, to which the gallery moves. By default it keeps its own, and
+            embeds only new content and the images that were stored before format 3.
         drop_missing: as for `index`. Offline images cannot move to another model without it.
     """
     require_gallery(folder := Path(gallery))
@@ -97,7 +93,7 @@ def reindex(
                 disk.mounts.add(str(path))  # a folder that is missing as a whole counts as offline
         return [*listings, list_others(store, listings)]
 
-    update(folder, used, list_all, skip_unreadable, drop_missing, may_switch=True)
+    update(folder, used, list_all, skip_unreadable, drop_missing, is_reindex=True)
     with writing(folder) as store:  # which also puts a new model's folder in its place
         for path in _outermost(store):
             if not path.exists() and not store.listed_by(str(path)):

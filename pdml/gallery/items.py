@@ -18,8 +18,8 @@ class Item(NamedTuple):
 
     path: str
     box: Box | None = None
-    repeat: int = 0
-    """How many earlier rows of its CSV have the same path and box."""
+    repeat: int | None = 0
+    """How many earlier rows of its CSV have the same path and box. See also `Store.set_aside`."""
     label: str = ""
     sequence: str = ""
     content: str = ""
@@ -31,9 +31,14 @@ class Item(NamedTuple):
     """The number of its stored embedding."""
 
     @property
-    def key(self) -> tuple[str, Box | None, int]:
+    def key(self) -> tuple[str, Box | None, int | None]:
         """What tells it from the gallery's other images."""
         return self.path, self.box, self.repeat
+
+    @property
+    def size(self) -> int | None:
+        """The file's size in bytes, if the stamp has it."""
+        return int(self.stamp.split()[0]) if self.stamp else None
 
 
 def items_of(table: pd.DataFrame) -> list[Item]:
@@ -48,14 +53,6 @@ def items_of(table: pd.DataFrame) -> list[Item]:
     return items
 
 
-def item_at(table: pd.DataFrame, row: int) -> Item:
-    """The image in a row of a loaded gallery's table."""
-    path, box, label, sequence, content, number = (
-        table[name].iloc[row] for name in ("path", "box", "label", "sequence", "content", "id")
-    )
-    return Item(path, box, 0, label, sequence, f"{content:016x}", id=int(number))
-
-
 def identified(
     items: list[Item], remembered: Callable[[Item], Item | None] = lambda _: None
 ) -> list[Item]:
@@ -68,6 +65,11 @@ def identified(
         item._replace(stamp=stamp, content=content)
         for item, (stamp, content) in zip(items, hashes, strict=True)
     ]
+
+
+def refreshed(items: list[Item]) -> list[Item]:
+    """Identified items as their files are now. Only a file whose stamp has changed is read."""
+    return identified(items, lambda item: item)
 
 
 def content_numbers(contents: Iterable[str | bytes]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a source holds now, as the items of a gallery. Nothing here changes the gallery."""
 
 import glob
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,13 +10,14 @@ from pathlib import Path
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.gallery.items import Item, identified, items_of
+from pdml.gallery.items import Item, identified, items_of, refreshed
 from pdml.gallery.paths import file_identity, is_under, spellings
 from pdml.gallery.removals import FOLDERS, stays_out
 from pdml.gallery.store import Labels, Source, Store
 from pdml.images.manifest import absolute
 from pdml.sources.custom import UnclearLabels, kind_of, list_images
 from pdml.sources.folders import label_of, role_of, tidy
+from pdml.sources.hashes import stamp_of
 from pdml.sources.walk import Skip, is_hidden
 
 
@@ -90,11 +92,23 @@ def list_others(store: Store, listings: list[Listing]) -> Listing:
     decided = {number for (number,) in store.run("SELECT item FROM decisions")}
     items = [
         item
-        for item in store.items("1")
+        for item in store.items("repeat IS NOT NULL")
         if item.key not in listed and not stays_out(store, item, None)
         if item.id in decided or not sources.issuperset(store.labels_by_source(item))
     ]
-    return Listing(None, None, identified(items, lambda item: item))
+    return Listing(None, None, refreshed(items))
+
+
+def list_moved_boxes(store: Store, files: list[Item]) -> list[Item]:
+    """The boxes that a review drew on some of these files, when they had other names."""
+    paths = defaultdict(list)
+    for file in files:
+        paths[file.size].append(file.path)
+    boxes = store.reviewed("box != ? AND stamp != ?", "null", "")
+    moved = [each for each in boxes if each.size in paths and stamp_of(each.path) != each.stamp]
+    found = identified([Item(path, each.box) for each in moved for path in paths[each.size]])
+    contents = {each.content for each in moved}
+    return [each for each in found if each.content in contents]
 
 
 def source_of(path: Path, sources: dict[str, Source]) -> tuple[Source, str]:

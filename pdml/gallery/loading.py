@@ -204,10 +204,10 @@ def stored_embeddings(
     size = patch_bytes(store, int(numbers[0])) if len(numbers) else 0
 
     def fetch(keys: torch.Tensor) -> torch.Tensor:
-        with reading(folder, missing_ok=True) as now:
-            # In a gallery that was rebuilt from scratch, these numbers are other images'.
-            wanted = keys.tolist() if now.fact("secret") == secret else [0] * len(keys)
-            return torch.from_numpy(read_patches(now, wanted, size))
+        with reading(folder) as now:
+            if (now.fact("secret"), now.fact("model")) != (secret, model.identity):
+                raise PdmlError(f"the gallery in {folder} was replaced while in use: load it again")
+            return torch.from_numpy(read_patches(now, keys.tolist(), size))
 
     patches = Patches(torch.tensor(numbers), fetch) if size else None
     return replace(

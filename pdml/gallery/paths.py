@@ -97,7 +97,7 @@ class Move:
         """An image's path now: beside the gallery as before, if that file is the same image."""
         if (path := self.target(item.path)) == item.path or not Path(path).is_file():
             return item.path
-        if item.stamp and Path(path).stat().st_size != int(item.stamp.split()[0]):
+        if item.size not in (None, Path(path).stat().st_size):
             return item.path
         if self._has_strangers or self._matches < _VERIFIED:
             if identified([item._replace(path=path)])[0].content != item.content:

@@ -2,16 +2,21 @@
 
 import logging
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from pdml.core.errors import PdmlError
-from pdml.gallery.items import Item
+from pdml.gallery.items import Item, refreshed
 from pdml.gallery.listing import Listing
 from pdml.gallery.paths import Disk
 from pdml.gallery.removals import FOLDERS, restore
-from pdml.gallery.store import REMOVE, Labels, Store
+from pdml.gallery.store import Labels, Store
+from pdml.gallery.vectors import read_thumbnail
 from pdml.sources.custom import kind_of
 from pdml.sources.walk import is_hidden
+from pdml.splitting.copies import THUMBNAIL, matching
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +38,10 @@ class Rescan:
         self.usable = {item.key: item for item in usable}
         self.offline: dict[int | None, Item] = {}
         self.moved: set[int | None] = set()
-        self.strangers: set[int | None] = set()
-        """Rows that no source listed, and whose file is now another. Cameras reuse names."""
+        self.reviewed = {row.id: row.content for row in store.reviewed()}
+        self.decided = {number for (number,) in store.run("SELECT item FROM decisions")}
+        self.strangers: dict[int | None, Item] = {}
+        """Rows whose file is now another photograph. Cameras reuse names."""
 
     def apply(self, listings: list[Listing]) -> int:
         """Returns how many images have left the gallery."""
@@ -43,9 +50,9 @@ class Rescan:
         targets = self._follow_moves(listings)
         for listing in listings:
             self._put(listing)
-        for number in targets | self.moved | self.strangers:
+        for number in {*targets, *self.moved, *self.strangers}:
             store.settle(number)
-        dropped = sum(map(self._drop, listings, held))
+        lost = list(chain.from_iterable(map(self._drop, listings, held)))
         store.remember_mounts(item for item in self.usable.values() if item.content)
         if self.offline:
             log.warning(
@@ -53,7 +60,13 @@ class Rescan:
                 "good, pass --drop-missing.",
                 *(len(self.offline), next(iter(self.offline.values())).path),
             )
-        return dropped
+        if gone := [row.path for row in lost if row.id in self.reviewed]:
+            log.warning(
+                "%d photographs that you labelled in a review are gone from their place, such as "
+                "%s. If you moved them, index or review their new folder, and the labels follow.",
+                *(len(gone), gone[0]),
+            )
+        return len(lost)
 
     def _held(self, listing: Listing) -> list[Item]:
         """The gallery's images that the listing is responsible for."""
@@ -78,38 +91,58 @@ class Rescan:
             )
             if not self._would_lose_label(old, new, source)
         ]
+        self.moved = {old.id for old, _ in moves}
+        overwritten = [row for _, new in moves if (row := store.find(new))]
+        for row in dict.fromkeys([*self.strangers.values(), *overwritten]):
+            if row.id in self.decided and row.id not in self.moved:
+                store.set_aside(row)
         targets = {old.id: store.save(new).id for old, new in moves}
-        self.moved = set(targets)
-        replaced = self.strangers.union(targets.values())
-        sql = "SELECT id, item, kind FROM decisions WHERE item"
-        for number, row, kind in store.run(sql) if replaced else []:
-            if row in targets:
-                store.run("UPDATE decisions SET item = ? WHERE id = ?", targets[row], number)
-            elif kind != REMOVE and row in replaced:
-                store.undo(number)
+        for number, old_row in store.run("SELECT id, item FROM decisions") if moves else []:
+            if old_row in targets:
+                store.run("UPDATE decisions SET item = ? WHERE id = ?", targets[old_row], number)
         for old, _ in moves:
             if old.key not in self.usable:
                 store.drop(old)
         return set(targets.values())
 
     def _arrivals(self, listings: list[Listing]) -> dict[str, dict]:
-        """For each content, the items and sources that have it under a new name, by their keys."""
+        """For each content, the items and sources that have it under a new name, by their keys.
+
+        A copy of a reviewed photograph counts as new, to inherit when the inbox is emptied.
+        """
         arrivals: dict[str, dict] = defaultdict(dict)
+        reviewed = set(self.reviewed.values())
         for listing in listings:
             for item in listing.items:
-                old = self.store.find(item)
-                if item.key not in self.usable or item.content in ("", old and old.content):
+                if item.key not in self.usable or not item.content:
                     continue
-                arrivals[item.content][item.key] = item, listing.source
-                if old and not self.store.labels_by_source(old):
-                    self.strangers.add(old.id)
+                old = self.store.find(item)
+                is_new = old is None or old.content != item.content
+                if is_new or (old and old.content in reviewed and old.id not in self.decided):
+                    arrivals[item.content][item.key] = item, listing.source
+                if is_new and old and old.id in self.decided and self._is_stranger(old, item):
+                    self.strangers[old.id] = old
         return arrivals
+
+    def _is_stranger(self, old: Item, new: Item) -> bool:
+        """Whether a changed file is another photograph. One that a source labels was edited."""
+        labels = self.store.labels_by_source(old)
+        if any(labels.values()):
+            return False
+        numbers = old.vector, self.store.vectors.find(new.content)
+        first, second = (read_thumbnail(self.store, number) for number in numbers)
+        if not (first and second):
+            return not labels
+        return not len(matching(np.array([[0, 1]]), np.frombuffer(first + second, THUMBNAIL)))
 
     def _departures(self, content: str) -> list[Item]:
         return list(filter(self._has_left, self.store.items("content = ?", content)))
 
     def _has_left(self, old: Item) -> bool:
-        if (now := self.usable.get(old.key)) and now.content:
+        if old.repeat is None:
+            return True
+        now = refreshed([old])[0] if old.id in self.reviewed else self.usable.get(old.key)
+        if now and now.content:
             return now.content != old.content
         return not self.disk.has(old.path) and not self.disk.is_unplugged(old.path)
 
@@ -133,7 +166,8 @@ class Rescan:
             if item.key not in self.usable or not item.content:
                 continue
             if listing.source is None:
-                store.settle(store.save(item).id)
+                if store.find(item):
+                    store.settle(store.save(item).id)
                 continue
             if listing.named and (row := store.find(item)) and row.label is None:
                 restore(store, row, listing.named)
@@ -151,8 +185,8 @@ class Rescan:
             return since
         return self.store.last_decision() if label in Labels(self.store) else 0
 
-    def _drop(self, listing: Listing, held: list[Item]) -> int:
-        """Drop what the listing's source no longer has, unless that is much of it."""
+    def _drop(self, listing: Listing, held: list[Item]) -> list[Item]:
+        """Drop what the listing's source no longer has, unless that is much of it. Return it."""
         store, listed = self.store, {item.key for item in listing.items}
         held = [row for row in held if row.id not in self.moved]
         is_table = listing.source and kind_of(Path(listing.source)) == "table"
@@ -180,7 +214,7 @@ class Rescan:
                     f"would leave the gallery, such as {unasked[0]}. If a drive is offline, "
                     "connect it. If they are meant to go, pass --drop-missing."
                 )
-        return len(lost)
+        return lost
 
 
 def _is_left_out(path: str, listing: Listing) -> bool:

@@ -1,24 +1,23 @@
 """Reviewing an inbox: its photographs get answers, a person decides, and the gallery learns."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 from pdml.core.errors import PdmlError
-from pdml.gallery.decisions import Choice, Decision, decide, decisions, rename_label, undo
+from pdml.gallery.database import reading, writing
+from pdml.gallery.decisions import Choice, decide, rename_label, undo
 from pdml.gallery.folder import has_gallery
 from pdml.gallery.gallery import Gallery
 from pdml.gallery.index import create
-from pdml.gallery.items import Item
+from pdml.gallery.items import Item, identified
 from pdml.gallery.loading import Follower
-from pdml.gallery.review_reading import Encounter, Reader, embed_missing, list_inbox
+from pdml.gallery.review_reading import Encounter, Reader, list_inbox
 from pdml.images.reading import Box
 from pdml.model.answers import Answer
 from pdml.model.model import load
-from pdml.network.embeddings import Embeddings
 
 _MATCHES = 30  # among which a label's further images are found
 
@@ -42,12 +41,13 @@ class Review:
             create(self.folder, load(model, device))
         elif not has_gallery(self.folder):
             raise PdmlError(f"there is no gallery in {self.folder}: to start one, give --model")
+        with writing(self.folder):  # a gallery that cannot be written to is reported at once
+            pass
         self.follower = Follower(self.folder, device, allow_empty=True)
         self._labelled = lru_cache(1)(_labelled_part)
         self.gallery()  # so that one that cannot be loaded is reported at once
         self._whole = {item.path for group in groups for item in group if item.box is None}
-        self._lock, self._history = threading.Lock(), list[Decision]()
-        self._boxed: set[str] = set()  # the photographs that were decided through a drawn box
+        self._box_content = cache(lambda path, box: identified([Item(path, box)])[0].content)
         self.reader = Reader(groups, self.follower)
 
     def __enter__(self) -> Self:
@@ -61,8 +61,11 @@ class Review:
 
         Without `wait` it ends at the first encounter that has not been read yet.
         """
-        hidden = self._done() | self.reader.inbox.skipped()
+        hidden, recovered = self.reader.inbox.skipped(), None
         for encounter in self.reader.read(wait):
+            if recovered != self.reader.recovered:  # at first, and when decisions have new paths
+                recovered = self.reader.recovered
+                hidden |= self._done()
             if items := _without(encounter.items, hidden):
                 hidden.update(item.content for item in items)  # and so any copies of them
                 yield replace(encounter, items=items)
@@ -79,31 +82,22 @@ class Review:
 
     def progress(self) -> dict[str, Any]:
         """How many encounters are in the inbox, and how many are read, done and skipped."""
+        read, batches = list(self.reader.read(wait=False)), self._batches()
         done, skipped = self._done(), self.reader.inbox.skipped()
-        read = list(self.reader.read(wait=False))
         left = [_without(each.items, done) for each in read if each.items]
-        known = self.reader.photographs
-        own = [each for each in self.history() if each.content in known or each.path in done]
+        own = [batches[k] for k in batches if k in self.reader.photographs or k in self._whole]
         return {
             "total": len(self.reader.groups),
             "read": len(read),
             "done": left.count(()),
             "skipped": sum(bool(items) and not _without(items, skipped) for items in left),
             "unreadable": self.reader.unreadable,
-            "last_batch": own[-1].batch if own else None,
+            "last_batch": max(own, default=None),
         }
 
     def gallery(self) -> Gallery:
         """The gallery's labelled images as they are now. Only those can be candidates."""
         return self._labelled(self.follower.current())[0]
-
-    def embeddings(self, items: Sequence[Item]) -> Embeddings:
-        inbox = self.reader.inbox
-        for error in embed_missing(inbox, items).values():  # a new box, or a new model
-            raise error
-        embeddings = inbox.embeddings(list(items))[1]
-        assert embeddings is not None
-        return embeddings
 
     def answers(
         self, encounters: Sequence[Encounter], gallery: Gallery | None = None
@@ -111,7 +105,7 @@ class Review:
         """An answer for each encounter, from `self.gallery()` or an earlier result of it."""
         gallery = self.gallery() if gallery is None else gallery
         items = [item for each in encounters for item in each.items]
-        embeddings = self.embeddings(items) if items else None
+        embeddings = self.reader.inbox.embeddings(items) if items else None
         if embeddings is None or not len(gallery):
             return [Answer(each.items[0].path, unknown=1.0) for each in encounters]
         sequences = [str(number) for number, each in enumerate(encounters) for _ in each.items]
@@ -124,13 +118,12 @@ class Review:
         If one was decided meanwhile, this raises `AlreadyDecided`, unless it may `overrule` that.
         """
         gallery, done, choices = self.gallery(), self._done(), []
-        seen = max((each.id for each in self.history()), default=None) if overrule else None
         parts = [replace(each, items=_without(each.items, done) or each.items) for each in labels]
         answers = self.answers(parts, gallery)
         for part, label, answer in zip(parts, labels.values(), answers, strict=True):
             record = gallery.record(answer) if answer.matches else None
-            choices += [Choice(item, label, record, seen) for item in part.items]
-        return decide(self.folder, choices, gallery.model.identity)
+            choices += [Choice(item, label, record) for item in part.items]
+        return decide(self.folder, choices, gallery.model.identity, overrule=overrule)
 
     def skip(self, encounter: Encounter, skipped: bool = True) -> None:
         self.reader.inbox.skip(list(encounter.items), skipped)
@@ -144,27 +137,23 @@ class Review:
         return rename_label(self.folder, old, new)
 
     def undo(self, batch: int) -> None:
-        with self._lock:
-            undo(self.folder, batch)
-            self._history, self._boxed = [], set()
+        undo(self.folder, batch)
 
-    def history(self) -> list[Decision]:
-        """The gallery's decisions, oldest first. Only the new ones are read."""
-        with self._lock:
-            new = decisions(self.folder, after=self._history[-1].id if self._history else 0)
-            if boxed := [each for each in new if each.box and each.path in self._whole]:
-                # Cameras reuse names, so check that the file is still the one that was decided.
-                now = self.reader.inbox.identify([Item(str(d.path), d.box) for d in boxed])
-                self._boxed |= {
-                    i.path for i, d in zip(now, boxed, strict=True) if i.content == d.content
-                }
-            self._history = self._history + [each._replace(answer=None) for each in new]
-            return self._history
+    def _batches(self) -> dict[str, int]:
+        """The latest batch that decided each content, or each photograph's path through a box."""
+        sql = "SELECT content, batch FROM decisions JOIN items ON item = items.id ORDER BY batch"
+        with reading(self.folder) as store:
+            batches = dict(store.run(sql))
+            boxes = store.items("box != ? AND id IN (SELECT item FROM decisions)", "null")
+        for item in boxes:
+            # Cameras reuse names, so check that the file is still the one that was decided.
+            if item.path in self._whole and self._box_content(item.path, item.box) == item.content:
+                batches[item.path] = max(batches[item.content], batches.get(item.path, 0))
+        return batches
 
     def _done(self) -> set[str]:
         """The contents that have a label or a decision, and the paths of those done by a box."""
-        labelled = self._labelled(self.follower.current())[1]
-        return labelled | {each.content or "" for each in self.history()} | self._boxed
+        return self._labelled(self.follower.current())[1].union(self._batches())
 
 
 def _labelled_part(gallery: Gallery) -> tuple[Gallery, set[str]]:

@@ -39,7 +39,7 @@ def unmatched_piles(review: Review, encounters: Sequence[Encounter]) -> list[lis
     if len(unmatched) < 2:
         return []
     model, rows = review.gallery().model, torch.arange(len(unmatched))
-    items = review.embeddings([each.items[0] for each in unmatched])
+    items = review.reader.inbox.embeddings([each.items[0] for each in unmatched])
     evidence = evidence_for(model.metric, items, Classes.of(None, items), groups=(rows, rows))
     is_pair = model.posterior(evidence).confidence > 0.5
     if not is_pair.any():

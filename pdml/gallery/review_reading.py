@@ -1,11 +1,10 @@
 """Reading an inbox in the background, so that its review can begin at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from pdml.core.errors import PdmlError
 from pdml.core.files import digest
 from pdml.gallery.inbox import Inbox
 from pdml.gallery.items import Item, items_of
@@ -47,6 +46,8 @@ class Reader:
         """Their images, by content."""
         self.unreadable: list[str] = []
         """What is wrong with each file that could not be read."""
+        self.recovered = 0
+        """How many images were labelled when they lay elsewhere."""
         chunks = (groups[start : start + _CHUNK] for start in range(0, len(groups), _CHUNK))
         self._chunks = [self._thread.submit(self._read, chunk) for chunk in chunks]
 
@@ -69,9 +70,10 @@ class Reader:
         """An encounter with no readable image has no items."""
         inbox = self.inbox
         items = inbox.identify([item for group in groups for item in group])
-        errors = embed_missing(inbox, items)
+        errors = inbox.embed(items)
         self.unreadable += map(str, errors.values())
         found, encounters = {item.key: item for item in items if item not in errors}, []
+        self.recovered += inbox.recover(list(found.values()))
         for group in groups:
             distinct = {found[i.key].content: found[i.key] for i in group if i.key in found}
             encounters.append(Encounter(digest(*distinct), tuple(distinct.values())))
@@ -79,16 +81,3 @@ class Reader:
             if distinct:
                 self.encounters.setdefault(encounters[-1].key, encounters[-1])
         return encounters
-
-
-def embed_missing(inbox: Inbox, items: Sequence[Item]) -> dict[Item, PdmlError]:
-    """Embed and keep the items that the gallery has no embedding for. Return those that failed."""
-    stored = set(inbox.embeddings(list(items))[0])
-    missing, errors = [item for row, item in enumerate(items) if row not in stored], {}
-    paths, boxes = [item.path for item in missing], [item.box for item in missing]
-    for rows, result in inbox.model.embed_batches(paths, boxes, "embedding") if missing else []:
-        if isinstance(result, PdmlError):
-            errors[missing[rows[0]]] = result
-        else:
-            inbox.keep([missing[row] for row in rows], result)
-    return errors

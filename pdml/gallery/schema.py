@@ -125,7 +125,7 @@ def _copy_format_1(store: Store) -> None:
     for path, box, label, content, source in zip(*columns, strict=True):
         item = Item(path, box and tuple(box), 0, label, "", content)
         while store.find(item):
-            item = item._replace(repeat=item.repeat + 1)
+            item = item._replace(repeat=(item.repeat or 0) + 1)
         store.put(item, source)
     for source in set(table["source"]):
         store.set_source(Source(source, "" if Path(source).is_dir() else None))

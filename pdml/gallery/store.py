@@ -16,7 +16,7 @@ from pdml.gallery.folder import APPROXIMATE_FILE
 from pdml.gallery.items import Item
 from pdml.gallery.paths import Disk, Move
 from pdml.gallery.sql import Database, as_box
-from pdml.gallery.vectors import Vectors, drop_unused
+from pdml.gallery.vectors import Vectors, drop_unused, read_thumbnail
 
 LABEL, REJECT, REMOVE, RENAME = "label", "reject", "remove", "rename"
 """The kinds of decision."""
@@ -76,17 +76,20 @@ class Store(Database):
     def listed_by(self, source: str) -> list[Item]:
         return self.items("id IN (SELECT item FROM listings WHERE source = ?)", source)
 
+    def reviewed(self, condition: str = "1", *values: Any) -> list[Item]:
+        """The items that were labelled in a review, and that no source lists."""
+        sql = """id IN (SELECT item FROM decisions)
+            AND (SELECT kind FROM decisions WHERE item = items.id ORDER BY id DESC) = ?
+            AND NOT EXISTS (SELECT 1 FROM listings WHERE item = items.id)"""
+        return self.items(f"{sql} AND {condition}", LABEL, *values)
+
     def labels_by_source(self, item: Item) -> dict[str, str]:
         return dict(self.run("SELECT source, label FROM listings WHERE item = ?", item.id))
 
     def thumbnails(self, contents: Iterable[int]) -> dict[int, bytes]:
         """By `gallery.table["content"]`. Images indexed before format 3 have none."""
-        sql = "SELECT thumbnail FROM details WHERE vector = ? AND thumbnail IS NOT NULL"
-        return {
-            int(content): thumbnail
-            for content in contents
-            for (thumbnail,) in self.raw(sql, self.vectors.find(f"{content:016x}"))
-        }
+        found = {int(c): read_thumbnail(self, self.vectors.find(f"{c:016x}")) for c in contents}
+        return {content: thumbnail for content, thumbnail in found.items() if thumbnail}
 
     # Changing them. `save`, `decide` and `undo` must be followed by `settle`.
 
@@ -171,6 +174,16 @@ class Store(Database):
         self.run("DELETE FROM listings WHERE item = ?", item.id)
         self.run("UPDATE items SET vector = NULL WHERE id = ? AND vector IS NOT NULL", item.id)
         self.settle(item.id)
+
+    def set_aside(self, item: Item) -> None:
+        """Another photograph has taken the file's name. A removal stays with the name.
+
+        The other decisions wait for their own photograph, in a row whose `repeat` is NULL.
+        """
+        sql = "INSERT INTO items VALUES (?, ?, NULL, NULL, x'', ?, ?, NULL, NULL)"
+        row = self.raw(sql, item.path, json.dumps(item.box), item.content, item.stamp).lastrowid
+        self.run("UPDATE decisions SET item = ? WHERE item = ? AND kind != ?", row, item.id, REMOVE)
+        self.settle(row)
 
     def renamed(self, label: str, since: int) -> str:
         """Today's name for a label that was given at the time of the decision `since`."""

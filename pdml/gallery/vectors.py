@@ -28,30 +28,26 @@ class Vectors:
     def read(self, content: str, shape: tuple[int, int]) -> np.ndarray | None:
         return read_floats(self.database, self.find(content), shape)
 
-    def add(
+    def put(
         self,
-        contents: Sequence[str],
+        content: str,
         floats: np.ndarray,
-        thumbnails: Sequence[bytes | None] | None = None,
-        patches: np.ndarray | None = None,
+        thumbnail: bytes | None = None,
+        patches: bytes | None = None,
     ) -> None:
-        """Store new vectors, or mend stored ones. `floats` is (n, F), and `patches` (n, B)."""
-        run = self.database.raw
-        for row, values in enumerate(np.ascontiguousarray(floats, "<f4")):
-            number, stored = self.find(contents[row]), (values.data, zlib.crc32(values.data))
-            if number is None:
-                sql = "INSERT INTO vectors VALUES (NULL, ?, ?, ?)"
-                number = run(sql, self.prefix + contents[row], *stored).lastrowid
-                run("INSERT INTO maybe_unused VALUES (?, ?)", number, time.time() + _KEEP_UNUSED)
-            else:
-                run("UPDATE vectors SET floats = ?, checksum = ? WHERE id = ?", *stored, number)
-            packed = None if patches is None else patches[row].tobytes()
-            run(
-                "REPLACE INTO details VALUES (?,?,?)",
-                number,
-                thumbnails and thumbnails[row],
-                packed,
-            )
+        """Store a vector. One that replaces another gets a new number, so that servers notice."""
+        run, old, data = self.database.raw, self.find(content), floats.astype("<f4").tobytes()
+        sql = "REPLACE INTO vectors VALUES (NULL, ?, ?, ?)"
+        number = run(sql, self.prefix + content, data, zlib.crc32(data)).lastrowid
+        run("INSERT INTO details VALUES (?, ?, ?)", number, thumbnail, patches)
+        run("INSERT INTO maybe_unused VALUES (?, ?)", number, time.time() + _KEEP_UNUSED)
+        for table in ("items", "inbox") if old else ():
+            run(f"UPDATE {table} SET vector = ? WHERE vector = ?", number, old)
+
+    def add(self, contents: Sequence[str], floats: np.ndarray) -> None:
+        """Store vectors (n, F) that have no thumbnails or patches."""
+        for content, values in zip(contents, floats, strict=True):
+            self.put(content, values)
 
 
 def read_floats(
@@ -68,6 +64,12 @@ def read_floats(
     # Formats 1 and 2 stored no checksum. Their floats must be finite, and each level of length 1.
     nodes = values[: levels * size]
     return values if np.abs(values).max() < 1e9 and abs(nodes @ nodes - levels) < 0.01 else None
+
+
+def read_thumbnail(database: Database, number: int | None) -> bytes | None:
+    """A vector that was stored before format 3 has none."""
+    row = database.raw("SELECT thumbnail FROM details WHERE vector = ?", number).fetchone()
+    return row and row[0]
 
 
 def read_patches(database: Database, numbers: Sequence[int], size: int) -> np.ndarray:

@@ -139,7 +139,7 @@ def test_damage_and_unknown_versions_are_refused(folder, sql, message):
 
 def test_a_first_run_that_was_interrupted_can_be_run_again(photos, model, run, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Vectors, "add", lambda *_: 1 / 0)
+        patch.setattr(Vectors, "put", lambda *_: 1 / 0)
         index(photos, tmp_path / "gallery", model)
     run("index", photos, "--out", tmp_path / "gallery")
     assert len(labels_in(tmp_path / "gallery")) == 12

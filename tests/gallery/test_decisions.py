@@ -15,7 +15,7 @@ from pdml.gallery.database import reading, writing
 from pdml.gallery.decisions import AlreadyDecided, Choice, decide, decisions, rename_label, undo
 from pdml.gallery.inbox import Inbox
 from pdml.gallery.index import create
-from pdml.gallery.items import Item, identified, item_at
+from pdml.gallery.items import Item, identified
 from pdml.gallery.loading import Follower
 from pdml.network.patches import PatchHead, PatchLayout
 from pdml.network.storage import save_network
@@ -32,16 +32,17 @@ def new(birds, tmp_path):
     return identified([Item(str(path)) for path in paths])
 
 
-def give(folder, model, item, label, **options):
-    embeddings = model.embed([item.path], [item.box])
-    return decide(folder, [Choice(item, label, **options)], model.identity, embeddings)
+def give(folder, model, item, label, answer=None, overrule=False):
+    assert not Inbox(folder, model).embed([item])
+    return decide(folder, [Choice(item, label, answer)], model.identity, overrule=overrule)
 
 
 def test_decisions_show_at_once_last_and_can_be_undone(photos, folder, model, new):
-    before, held = labels_in(folder), item_at(pdml.load_gallery(folder).table, 0)
+    before, [held] = labels_in(folder), identified([Item(str(photos / "a/000.jpg"))])
     first = give(folder, model, new[0]._replace(sequence="monday"), " Tom\u00a0Cat", answer=b"\xff")
     choices = [Choice(held, "b"), Choice(new[1], None), Choice(new[2], "a")]
-    second = decide(folder, choices, model.identity, model.embed([c.item.path for c in choices]))
+    Inbox(folder, model).embed(new)
+    second = decide(folder, choices, model.identity)
     expected = before | {new[0].path: "Tom Cat", held.path: "b", new[2].path: "a"}
     assert labels_in(folder) == expected
     pdml.index(photos, folder, model)
@@ -60,10 +61,11 @@ def test_decisions_show_at_once_last_and_can_be_undone(photos, folder, model, ne
 def test_a_second_tab_is_told_and_stores_nothing(folder, model, new):
     give(folder, model, new[0], "a")
     choices = [Choice(new[1], "b"), Choice(new[0], "b")]
-    with pytest.raises(AlreadyDecided) as caught:
-        decide(folder, choices, model.identity, model.embed([new[1].path, new[0].path]))
+    Inbox(folder, model).embed(new)
+    with pytest.raises(AlreadyDecided):
+        decide(folder, choices, model.identity)
     assert new[1].path not in labels_in(folder)
-    give(folder, model, new[0], "b", replaces=caught.value.decisions[0].id)
+    give(folder, model, new[0], "b", overrule=True)
     assert labels_in(folder)[new[0].path] == "b"
 
 
@@ -133,13 +135,14 @@ def test_an_inbox_is_remembered_without_changing_the_gallery(model, new, tmp_pat
     time.sleep(0.03)
     empty, items = follower.current(), inbox.identify(new)
     embedded = model.embed([item.path for item in items[1:]])
-    inbox.keep(items[1:], embedded)
+    inbox.embed(items[1:])
     inbox.skip(items[:2])
     inbox.skip(items[:1], False)
     assert follower.current() is empty and not len(empty)
     monkeypatch.setattr(hashes, "file_digest", pytest.fail)
-    rows, kept = inbox.embeddings(inbox.identify(new))
-    assert rows == [1, 2] and inbox.skipped() == {items[1].content}
+    with model.network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
+        kept = inbox.embeddings(inbox.identify(new)[1:])
+    assert inbox.skipped() == {items[1].content}
     torch.testing.assert_close(kept.tensors(), embedded.tensors())
     decide(inbox.folder, [Choice(items[2], "Tom")], model.identity)
     assert follower.current().labels == ["Tom"]
@@ -206,7 +209,8 @@ def test_patches_stay_on_disk_and_reach_the_exported_rows(photos, new, tmp_path)
     assert not items[:6].patches.read().any() and items[6:].patches.read().equal(packed[6:])
     shutil.rmtree(folder)
     pdml.index(photos, folder, model)
-    assert not items.patches.read().any()
+    with pytest.raises(PdmlError, match="load it again"):
+        gallery.query(query)
 
 
 def test_exported_labels_come_back_as_they_were(photos, folder, model, new, run, tmp_path):

@@ -13,7 +13,7 @@ from PIL import Image
 
 import pdml
 from pdml.gallery.decisions import Choice, decide, rename_label
-from pdml.gallery.items import item_at
+from pdml.gallery.items import Item, identified
 from pdml.gallery.loading import Follower
 from pdml.gallery.sql import Database
 from pdml.network.storage import save_network
@@ -147,9 +147,8 @@ class History:
 
     def relabel_or_reject(self):
         photo, label = self.pick(is_out=False), self.rng.choice(["keep", "x", "y", None])
-        gallery = self.follower.current()
-        item = item_at(gallery.table, gallery.paths.index(str(photo.path)))
-        decide(self.gallery, [Choice(item, label, replaces=10**6)], gallery.model.identity)
+        [item] = identified([Item(str(photo.path))])
+        decide(self.gallery, [Choice(item, label)], self.models[self.model].identity, overrule=True)
         photo.decided, photo.is_out = label or photo.decided, label is None
 
     def rename_a_label(self):

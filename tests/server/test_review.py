@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import pdml
+from pdml.gallery import inbox as memory
 from pdml.gallery.decisions import AlreadyDecided, decisions
 from pdml.gallery.review import Review
-from pdml.model.model import Model
 from pdml.network.storage import save_network
 from tests.support import labels_in, random_network
 
@@ -46,14 +46,14 @@ def test_decisions_last_through_index_and_reindex_and_close_the_loop(
 def test_the_first_photograph_does_not_wait_for_the_rest(inbox, folder, monkeypatch):
     for number in range(40):
         Image.new("RGB", (32, 32), (6 * number, 0, 0)).save(inbox / f"later-{number}.png")
-    embedded, go, embed = [], threading.Event(), Model.embed_batches
+    embedded, go, embed = [], threading.Event(), memory.embed_into
 
-    def held(self, sources, *args):
+    def held(folder, items, model):
         assert not embedded or go.wait(60)
-        embedded.extend(sources)
-        return embed(self, sources, *args)
+        embedded.extend(items)
+        return embed(folder, items, model)
 
-    monkeypatch.setattr(Model, "embed_batches", held)
+    monkeypatch.setattr(memory, "embed_into", held)
     with Review(inbox, folder, device="cpu") as review:
         first = next(review.pending())
         review.decide({first: review.answers([first])[0].label})

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import pdml
-from pdml.gallery.database import writing
+from pdml.gallery.database import reading, writing
 from pdml.gallery.loading import Follower
 
 LABELS = ["a", "a", "b", "c", "café", ""]
@@ -79,5 +79,20 @@ def test_a_follower_sees_the_migration_and_every_source_survives_it(stored):
     assert follower.current().table.equals(before.table)
     pdml.reindex(stored / "gallery")
     after = follower.current()
-    assert after.table.equals(before.table) and after.sources == before.sources
+    table = after.table.sort_values("id", ignore_index=True)
+    assert table.drop(columns="vector").equals(before.table.drop(columns="vector"))
+    assert after.sources == before.sources
     assert after.calibration == before.calibration and after.shortlists
+
+
+def test_reindex_embeds_older_images_again_and_only_once(stored):
+    """Some files are read differently now, and older vectors have no checksum or thumbnail."""
+    model, seen = pdml.load(stored / "gallery/model", "cpu"), []
+    model.network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    for _ in range(2):
+        pdml.reindex(stored / "gallery", model)
+    table = pdml.load_gallery(stored / "gallery", "cpu").table
+    assert len(seen) == table["content"].nunique()
+    with reading(stored / "gallery") as store:
+        assert set(store.thumbnails(table["content"])) == set(table["content"])
+        assert store.value("SELECT count(*) FROM vectors") == len(seen)
