@@ -68,7 +68,7 @@ stages:
     params: [seed, model, loss, augment, train, patches, refit]
     deps: [stages/refit.py, custom, data/manifest.csv, data/held_out_model, reports/audit.json,
            data/code/core, data/code/images, data/code/network, data/code/losses,
-           data/code/retrieval, data/code/training, data/code/pipeline.refit]
+           data/code/retrieval, data/code/training, data/code/confidence, data/code/pipeline.refit]
     outs: [data/model]
 
   plot:

@@ -1,6 +1,5 @@
 """Small stand-ins that many tests share."""
 
-import math
 from pathlib import Path
 
 import torch
@@ -142,33 +141,6 @@ def assert_same_with_gradients(fast, literal, leaves, **tolerance):
 
 
 @torch.no_grad()
-def literal_posterior(posterior, graph, query, gallery, labels):
-    """The documented posterior for one query, a label at a time: each label's, and "unknown"'s."""
-    w, ratios, own = posterior.weights, {}, (query.levels[0], query.spreads[0])
-    usual = (
-        math.log(query.kappa) - posterior.kappa_mean,
-        math.log(query.kappa / gallery.kappa.median()),
-    )
-    clarity, among_neighbours = (each / posterior.kappa_deviation for each in usual)
-    for label in set(labels):
-        members = gallery[[row for row, each in enumerate(labels) if each == label]]
-        pairs = zip(members.levels, members.spreads, strict=True)
-        nearest = min(literal_distance(graph, *own, *member) for member in pairs)
-        mean = literal_distance(graph, *own, normalize(members.levels.mean(0)), own[1])
-        ratios[label] = (
-            w["bias"]
-            + w["nearest"] * (1 - nearest.item() / 2)
-            + w["mean"] * (1 - mean.item() / 2)
-            + w["rarity"] / math.sqrt(len(members))
-            + w["clarity"] * min(max(clarity, -3), 2) / 4
-            + w["strangeness"] * max(0, min(abs(clarity), abs(among_neighbours)) - 2.5)
-        )
-    prior = posterior.absent_share or 0.2 + 0.6 / (len(ratios) + 1)
-    unknown = prior / (prior + (1 - prior) * sum(map(math.exp, ratios.values())) / len(ratios))
-    shares = {label: math.exp(s * math.exp(w["contrast"] / 5)) for label, s in ratios.items()}
-    return {label: (1 - unknown) * s / sum(shares.values()) for label, s in shares.items()}, unknown
-
-
 def labels_in(folder):
     """A stored gallery's label for each path."""
     table = pdml.load_gallery(folder, "cpu").table

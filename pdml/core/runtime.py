@@ -95,8 +95,9 @@ class Runtime:
         return torch.bfloat16 if native else torch.float32
 
     def inference_dtype(self) -> torch.dtype:
-        """16 bits where the hardware computes in them, unless the user has asked for float32."""
-        return self.dtype("fp32" if os.environ.get("PDML_FLOAT32") else "auto")
+        """bfloat16 where the hardware computes in it, unless the user has asked for float32."""
+        is_fast = self.dtype("auto") == torch.bfloat16 and not os.environ.get("PDML_FLOAT32")
+        return torch.bfloat16 if is_fast else torch.float32
 
     def own_rows(self, count: int) -> np.ndarray:
         """This process's run of the rows 0 … count − 1."""

@@ -20,7 +20,7 @@ from pdml.model.model import Model
 from pdml.network.embeddings import Embeddings, Patches
 from pdml.retrieval.search import search
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = 2048  # rows written at once
 
 
@@ -68,7 +68,7 @@ def rank(
         raise PdmlError(f"rank takes one query, and rows with the columns {', '.join(needed)}")
     table = table.drop_duplicates("id")
     facts = json.loads(table["gallery"].iloc[0])
-    if facts["format"] != FORMAT:
+    if facts["format"] not in range(1, FORMAT + 1):
         raise PdmlError(f"these rows have format version {facts['format']}: upgrade pdml")
     if facts["model"] != model.identity:
         raise PdmlError("these rows were made by another model")

@@ -142,9 +142,8 @@ class Model:
             rather_than: a third image. `.clues` then says what in `a` favours `b` over it.
             nodes: also find the `.nodes` that AVSL's paper shows.
         """
-        side = (
-            self.network.preprocessing.min_decode_side
-        )  # as `embed` reads them, for the same distance
+        # The images are read as `embed` reads them, so that the distance is the same.
+        side = max(self.network.preprocessing.min_decode_side, self.network.views[-1].size)
         images = [read_image(each, side=side) for each in (a, b, rather_than) if each is not None]
         reference = Reference.stored_in(self.description)
         return explain(self.network, self.metric, reference, images, nodes)

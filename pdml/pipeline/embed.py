@@ -53,7 +53,7 @@ def embed(
     small = with_small_copies(seen, side, run.cache / "images", runtime)
 
     notes = notes_in(description)
-    if runtime.dtype("auto") != torch.float32:
+    if runtime.dtype("auto") == torch.bfloat16:
         sample = small.iloc[:: 1 + len(small) // _SHIFT_SAMPLE]
         notes["bfloat16_shift"] = measure_bfloat16_shift(network, sample, runtime)
     dtype = inference_dtype(network, runtime, notes)

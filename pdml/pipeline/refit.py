@@ -1,8 +1,10 @@
 """The `refit` stage."""
 
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
+from pdml.confidence.posterior import Posterior
 from pdml.core.files import atomic, read_json
 from pdml.core.runtime import Runtime, launch
 from pdml.network.storage import load_network, notes_in, save_network
@@ -27,6 +29,7 @@ def refit(run: Stage, *, manifest: Path, audit: Path, held_out_model: Path, mode
     )
     if runtime.is_first:
         run.require_unedited()
-        save_network(network, model, **notes_in(description))
+        posterior = Posterior.stored_in(description).for_learned_classes()
+        save_network(network, model, **notes_in(description) | {"confidence": asdict(posterior)})
         progress.unlink()
         print(f"{model} has learned all {rows['label'].nunique():,} classes.")

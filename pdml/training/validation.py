@@ -1,7 +1,7 @@
 """Scoring a network on the validation images, and choosing by those scores.
 
 Validation often has only a hundred images, so the best score is mostly luck. Each choice therefore
-has a default, and another option replaces it only if it gains more than its paired error.
+has a default, which is left only if another option gains more than its paired error.
 """
 
 import copy
@@ -34,19 +34,18 @@ def _with_classes(scores: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 
 def choose(scores: Mapping[Option, pd.DataFrame]) -> Option:
-    """The best option that beats the first's MAP@R beyond a 95% interval, or else the first.
+    """The first option, unless another beats it clearly: then the one with the best MAP@R.
+
+    Clearly means beyond a 95% interval, in either of the `SCORES`.
 
     Args:
         scores: the `score_queries` of each option, on the same queries.
     """
     default, *others = scores
-
-    def is_clearly_better(option: Option) -> bool:
-        differences = scores[option]["map@r"] - scores[default]["map@r"]
-        return paired_interval(differences, scores[default]["class"])["low"] > 0
-
-    better = filter(is_clearly_better, others)
-    return max(better, key=lambda option: scores[option]["map@r"].mean(), default=default)
+    gains = (scores[option][name] - scores[default][name] for option in others for name in SCORES)
+    if any(paired_interval(gain, scores[default]["class"])["low"] > 0 for gain in gains):
+        return max(scores, key=lambda option: scores[option]["map@r"].mean())
+    return default
 
 
 def choose_reliability(

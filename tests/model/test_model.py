@@ -8,7 +8,8 @@ from torch.nn.functional import normalize
 from pdml import PdmlError
 from pdml.images.reading import read_image
 from pdml.model.export import export_onnx
-from tests.support import PHOTOS, ROOT, literal_posterior, random_embeddings, random_network
+from tests.confidence.literal import literal_posterior
+from tests.support import PHOTOS, ROOT, random_embeddings, random_network
 
 
 def test_an_embedding_does_not_depend_on_its_batch_or_its_form(model, birds):

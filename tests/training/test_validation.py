@@ -26,16 +26,29 @@ def test_the_level_that_tells_the_classes_apart_gets_the_weight(birds, telling, 
         torch.testing.assert_close(distances, torch.cdist(items.vectors, items.vectors) ** 2)
 
 
-@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.1), (0.15, 0.9, 1)])
+@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.12), (0.15, 0.9, 1)])
 def test_the_default_is_left_for_a_real_gain_and_seldom_for_noise(gain, least, most):
     rng, classes = np.random.default_rng(0), np.arange(10).repeat(10)
 
     def scores(gain):
         noise = rng.normal(0, 0.05, 10)[classes] + rng.normal(0, 0.1, 100)
-        return pd.DataFrame({"map@r": 0.5 + gain + noise, "class": classes})
+        share = 0.5 + gain + noise
+        return pd.DataFrame({"map@r": share, "recall@1": (share > 0.5) * 1.0, "class": classes})
 
     chosen = [validation.choose({0: scores(0), 1: scores(0), 2: scores(gain)}) for _ in range(100)]
     assert least <= np.mean(np.array(chosen) > 0) <= most
+
+
+def test_a_clear_gain_in_recall_lets_the_best_mean_win():
+    classes = np.arange(10).repeat(10)
+
+    def scores(recall, precision):
+        return pd.DataFrame({"map@r": precision, "recall@1": recall, "class": classes})
+
+    uneven = np.where(classes < 5, 1.0, 0.2)  # better on average, but not clearly
+    options = {"default": scores(0.5, 0.5), "uneven": scores(0.5, uneven)}
+    assert validation.choose(options) == "default"
+    assert validation.choose(options | {"clear": scores(0.6, 0.5)}) == "uneven"
 
 
 def test_the_metrics_are_the_kept_epochs_or_null():
