@@ -116,7 +116,7 @@ def test_only_what_an_edit_can_affect_is_stale(project):
         with (project / f"pdml/{name}.py").open("a") as file:
             file.write("\n")
     set_params(project / "params.yaml", {"evaluate.ks": [1, 5], "hardware.workers": 1})
-    assert project.stale() == {"embed", "evaluate", "attribute", "plot"}
+    assert project.stale() == {"embed", "evaluate", "attribute", "refit", "plot"}
 
 
 def test_an_experiment_retrains_and_can_be_compared(project):

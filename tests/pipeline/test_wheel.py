@@ -41,7 +41,8 @@ def test_from_init_to_search(site, weights, tmp_path):
 
     first, last = listing["path"].iloc[[0, -1]]
     project.run(f"pdml index labels.csv --out gallery && pdml explain {first} {last} --out why.png")
-    [answer] = json.loads(project.run(f"pdml search {last} --gallery gallery --json"))
+    (project / "query.jpg").write_bytes((project / last).read_bytes() + b"\0")  # not its own file
+    [answer] = json.loads(project.run("pdml search query.jpg --gallery gallery --json"))
     assert (answer["matches"][0]["path"], answer["matches"][0]["label"]) == (last, "007")
     assert project.run("pdml search nothing.jpg --gallery gallery", fails=True).count("\n") == 1
 
