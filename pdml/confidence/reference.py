@@ -12,12 +12,12 @@ from pdml.network.metric import Metric
 from pdml.retrieval.search import all_distances
 from pdml.retrieval.task import Task
 
-_QUERIES, _MATCHES = 500, 20  # the most that are drawn, and for each query
+_QUERIES, _MATCHES = 500, 20  # the most queries drawn, and the most matches drawn for each
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The distances at 0.5%, 1.5%, … 99.5% of each kind."""
+    """The percentiles 0.5, 1.5, … 99.5 of two kinds of distance."""
 
     true: list[float]
     """From a validation image to others of its class."""
@@ -30,7 +30,7 @@ class Reference:
 
     @classmethod
     def of(cls, metric: Metric, items: Embeddings, task: Task) -> "Reference | None":
-        """None if no query has both kinds of match."""
+        """Measure a task's distances. None if no query has both a true and a false match."""
         rng = np.random.default_rng(0)
         queries = task.with_matches().queries
         if not len(queries) or len(task.labels[task.gallery].unique()) < 2:

@@ -20,14 +20,14 @@ def recall_interval(right: pd.Series, labels: pd.Series) -> tuple[float, float]:
         trials = min(trials, share * (1 - share) / variance)
     z2_over_n = norm.ppf(0.975) ** 2 / trials
     middle = (share + z2_over_n / 2) / (1 + z2_over_n)
-    reach = np.sqrt(z2_over_n * share * (1 - share) + z2_over_n**2 / 4) / (1 + z2_over_n)
-    return max(0.0, float(middle - reach)), min(1.0, float(middle + reach))
+    margin = np.sqrt(z2_over_n * share * (1 - share) + z2_over_n**2 / 4) / (1 + z2_over_n)
+    return max(0.0, float(middle - margin)), min(1.0, float(middle + margin))
 
 
 def bootstrap_interval(
     statistic: Callable[[pd.DataFrame], float | None], table: pd.DataFrame, labels: pd.Series
 ) -> tuple[float | None, float | None]:
-    """A 95% interval, by drawing whole classes again, or with few of those single queries."""
+    """A 95% interval, by resampling whole classes, or single queries if classes are under ten."""
     groups = list(labels.reset_index(drop=True).groupby(labels.to_numpy()).indices.values())
     groups = groups if len(groups) >= 10 else list(np.arange(len(table))[:, None])
     draws = np.random.default_rng(0).integers(len(groups), size=(200, len(groups)))
@@ -37,7 +37,7 @@ def bootstrap_interval(
 
 
 def with_strangers(queries: pd.DataFrame, share: float) -> tuple[pd.Series, pd.Series]:
-    """`right` and `confidence`, with that share of queries whose class has been taken away."""
+    """`right` and `confidence`, after adding absent queries until they make up that share."""
     count = min(round(len(queries) * share / (1 - share)), 20 * len(queries))
     absent = queries["confidence_if_absent"].sort_index()
     absent = absent.sample(count, replace=count > len(queries), random_state=0)
@@ -47,7 +47,7 @@ def with_strangers(queries: pd.DataFrame, share: float) -> tuple[pd.Series, pd.S
 
 
 def reliability_bins(right: pd.Series, confidence: pd.Series) -> pd.DataFrame:
-    """The mean `confidence`, share `right` and `count` of the filled ones of ten equal bins."""
+    """The mean `confidence`, share `right` and `count` in ten equal bins, but for empty ones."""
     table = pd.DataFrame({"confidence": confidence, "right": right})
     bins = table.groupby((confidence * 10).astype(int).clip(upper=9).to_numpy())
     return bins.mean().assign(count=bins.size())

@@ -33,12 +33,12 @@ Batch = tuple[list[int], Embeddings | PdmlError]
 
 @dataclass(frozen=True, eq=False)
 class Gallery(LabelledEmbeddings):
-    """Embedded images, with the model that embedded them. A slice of one is a gallery too."""
+    """Embedded images, with the model that embedded them. A slice of a gallery is a gallery."""
 
     folder: Path
     embeddings: Embeddings
     table: pd.DataFrame
-    """Each image's `path`, `label`, `box`, and the `id` and `vector` under which it is stored."""
+    """Each image's `path`, `label`, `box`, `sequence` and `content` hash, and its ids."""
     model: Model
     calibration: Calibration | None = None
     sources: Sequence[str] = ()
@@ -62,8 +62,7 @@ class Gallery(LabelledEmbeddings):
     @property
     def posterior(self) -> Posterior:
         """The probabilities as `pdml calibrate` fitted them, or else as the model has them."""
-        fitted = self.calibration.posterior if self.calibration else self.model.posterior
-        return fitted or Posterior()
+        return self.calibration.posterior if self.calibration else self.model.posterior
 
     @property
     def threshold(self) -> float:
@@ -134,7 +133,7 @@ class Gallery(LabelledEmbeddings):
         return encode_record(answer.evidence, contents.tolist())
 
     def neighbours(self, items: Embeddings, k: int) -> Neighbours:
-        """Exact, unless the gallery has an approximate index."""
+        """The k nearest images. The search is exact unless there is an approximate index."""
         if self.shortlists:
             return self.shortlists.neighbours(items, k)
         return search(self.model.metric, items, self.embeddings, k)

@@ -101,7 +101,7 @@ def make_answers(
     k: int,
     table: pd.DataFrame,
     classes: Classes,
-    posterior: Posterior | None,
+    posterior: Posterior,
     groups: Groups | None = None,
     sequences: Tensor | None = None,
 ) -> list[Answer]:
@@ -110,7 +110,7 @@ def make_answers(
     `groups` and `sequences` are as for `evidence_for`. With sequences there is a name for each.
     """
     evidence = evidence_for(metric, items, classes, groups, found, sequences)
-    belief = (posterior or Posterior())(evidence)
+    belief = posterior(evidence)
     found = found if sequences is None else merge_neighbours(found, sequences)
     distances, indices = found.distances.numpy(), found.indices.numpy()
     paths, labels, boxes = (table[name].to_numpy() for name in ("path", "label", "box"))

@@ -1,4 +1,4 @@
-"""A model for those who have nothing to train on."""
+"""The model that `--model pretrained` loads, which needs no training."""
 
 import torch
 

@@ -21,9 +21,9 @@ class Facts(NamedTuple):
     width: int
     height: int
     taken: str
-    """The time in its EXIF, or ""."""
+    """When the photograph was taken, by its EXIF tags, or "" if they do not say."""
     thumbnail: np.ndarray
-    """Of what the row's box holds."""
+    """A small version of the image, or of its box, by which copies are found."""
 
 
 def verify_images(
@@ -32,7 +32,7 @@ def verify_images(
     way_to_skip: str = "set dataset.skip_unreadable to true",
     root: Path = Path(),
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The usable rows with their `Facts`, and what is wrong with each other.
+    """The usable rows with their `Facts`, and a message for each row that is not usable.
 
     Args:
         root: the folder from which the listing's paths start.
@@ -57,7 +57,7 @@ def verify_images(
 
 
 def _inspect(root: Path, path: str, boxes: list[Box | None]) -> list[Facts | str]:
-    """For each box in one file, its facts or its problem."""
+    """For each box in one file, its facts, or a message if it cannot be used."""
     try:
         image, tags = read_with_exif(root / path)
     except PdmlError as error:
