@@ -28,7 +28,7 @@ class Inbox:
     def identify(self, items: list[Item]) -> list[Item]:
         """The items with their `content`. A file whose size and times are known is not read."""
         with reading(self.folder) as store:
-            known = {item: _entry(store, item)[0] or store.find(item) for item in items}
+            known = {item: _entry(store, item) or store.find(item) for item in items}
         return identified(items, known.get)
 
     def embed(self, items: Sequence[Item]) -> dict[Item, PdmlError]:
@@ -44,8 +44,7 @@ class Inbox:
             vectors = Vectors(store, self.model.identity)
             for item in missing:
                 if vectors.find(item.content):
-                    old, skipped = _entry(store, item)
-                    _enter(store, item, bool(old and old.content == item.content and skipped))
+                    _enter(store, item)
                 elif item not in errors:
                     errors[item] = PdmlError(f"{item.path} has changed since it was first read")
         return errors
@@ -77,7 +76,7 @@ class Inbox:
     def skip(self, items: list[Item], skipped: bool = True) -> None:
         with writing(self.folder) as store:
             for item in items:
-                _enter(store, item, skipped)
+                _enter(store, item)
                 store.run("UPDATE inbox SET skipped = ? WHERE content = ?", skipped, item.content)
 
     def skipped(self) -> set[str]:
@@ -86,16 +85,18 @@ class Inbox:
             return {content for (content,) in store.run("SELECT content FROM inbox WHERE skipped")}
 
 
-def _entry(store: Store, item: Item) -> tuple[Item | None, bool]:
-    """The file as the inbox remembers it, and whether it was skipped."""
-    sql = "SELECT content, stamp, skipped FROM inbox WHERE path = ? AND box = ?"
-    for content, stamp, skipped in store.run(sql, item.path, json.dumps(item.box)):
-        return item._replace(content=content, stamp=stamp), skipped
-    return None, False
+def _entry(store: Store, item: Item) -> Item | None:
+    """The file as the inbox remembers it."""
+    sql = "SELECT content, stamp FROM inbox WHERE path = ? AND box = ?"
+    for content, stamp in store.run(sql, item.path, json.dumps(item.box)):
+        return item._replace(content=content, stamp=stamp)
+    return None
 
 
-def _enter(store: Store, item: Item, skipped: bool) -> None:
+def _enter(store: Store, item: Item) -> None:
+    """Remember a file. A photograph that was skipped stays so."""
     key, vector = (item.path, json.dumps(item.box)), store.vectors.find(item.content)
+    skipped = store.value("SELECT max(skipped) FROM inbox WHERE content = ?", item.content)
     store.run("DELETE FROM inbox WHERE path = ? AND box = ?", *key)
     sql = "INSERT INTO inbox VALUES (?, ?, ?, ?, ?, ?)"
     store.run(sql, *key, item.content, item.stamp, vector, skipped)

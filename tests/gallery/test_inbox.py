@@ -146,6 +146,15 @@ def test_patches_last_through_review_undo_backup_and_changes_of_model(inbox, fol
         loaded.query(inbox / "2.jpg")
 
 
+def test_a_skip_lasts_through_a_change_of_model(inbox, folder):
+    save_network(random_network(), other := inbox.with_name("other"))
+    with Review(inbox, folder, device="cpu") as review:
+        review.skip(next(review.pending()))
+    pdml.reindex(folder, other)
+    with Review(inbox, folder, device="cpu") as review:
+        assert not list(review.pending()) and review.progress()["skipped"] == 1
+
+
 def test_index_points_out_two_spellings_of_a_label(inbox, folder, caplog):
     (inbox / "more.csv").write_text("path,label\n2.jpg,ginger\n")
     pdml.index(inbox / "more.csv", folder)
