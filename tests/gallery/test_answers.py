@@ -13,6 +13,7 @@ from pdml.confidence.posterior import Posterior
 from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import writing
 from pdml.gallery.decisions import Choice, decide, rename_label
+from pdml.gallery.inbox import Inbox
 from pdml.gallery.index import index
 from pdml.gallery.items import identified, items_of
 from pdml.gallery.outcomes import outcomes_without_queries
@@ -236,7 +237,8 @@ def test_decisions_calibrate_with_the_answers_as_they_stood(shop, gallery, model
         Choice(item, item.label, stored.record(answer))
         for item, answer in zip(identified(items_of(rows)), answers, strict=True)
     ]
-    decide(gallery, choices, model.identity, items)
+    Inbox(gallery, model).embed([choice.item for choice in choices])
+    decide(gallery, choices, model.identity)
     rename_label(gallery, rows["label"][0], "renamed")
     table = outcomes_without_queries(pdml.load_gallery(gallery, "cpu")).table(stored.posterior)
     assert table["unknown"].tolist() == pytest.approx([each.unknown for each in answers], abs=1e-5)
