@@ -11,7 +11,6 @@ from pdml.gallery.items import Item
 from pdml.gallery.listing import by_known_names
 from pdml.gallery.sql import as_text
 from pdml.gallery.store import LABEL, REJECT, RENAME, Labels, Store
-from pdml.network.embeddings import Embeddings
 from pdml.sources.folders import tidy
 
 
@@ -47,25 +46,16 @@ class AlreadyDecided(PdmlError):
         self.decisions = decisions
 
 
-def decide(
-    folder: Path,
-    choices: Sequence[Choice],
-    model: str,
-    embeddings: Embeddings | None = None,
-    overrule: bool = False,
-) -> int:
-    """Label or reject images, all or none, and return the number of the batch.
+def decide(folder: Path, choices: Sequence[Choice], model: str, overrule: bool = False) -> int:
+    """Label or reject embedded images, all or none, and return the number of the batch.
 
     Args:
         model: the identity of the model that gave the answers.
-        embeddings: one for each choice. Not needed after `Inbox.embed`.
         overrule: decide even those that have a decision, and do not raise `AlreadyDecided`.
     """
     with writing(folder) as store:
         require_model(store, model)
         items = by_known_names([choice.item for choice in choices], store)
-        if embeddings is not None:
-            store.vectors.add([item.content for item in items], embeddings.floats())
         same_image = "path = ? AND content = ?"
         earlier = [each for i in items for each in _read(store, same_image, i.path, i.content)]
         if earlier and not overrule:
