@@ -27,13 +27,19 @@ def recall_interval(right: pd.Series, labels: pd.Series) -> tuple[float, float]:
 def bootstrap_interval(
     statistic: Callable[[pd.DataFrame], float | None], table: pd.DataFrame, labels: pd.Series
 ) -> tuple[float | None, float | None]:
-    """A 95% interval, by resampling whole classes, or single queries if classes are under ten."""
+    """A 95% interval, by resampling whole classes, or single queries if classes are under ten.
+
+    It is widened to hold the estimate itself, because resampling raises a statistic such as ECE.
+    """
     groups = list(labels.reset_index(drop=True).groupby(labels.to_numpy()).indices.values())
     groups = groups if len(groups) >= 10 else list(np.arange(len(table))[:, None])
     draws = np.random.default_rng(0).integers(len(groups), size=(200, len(groups)))
     values = [statistic(table.iloc[np.concatenate([groups[i] for i in draw])]) for draw in draws]
     defined = [value for value in values if value is not None]
-    return tuple(np.quantile(defined, [0.025, 0.975]).tolist()) if defined else (None, None)
+    if not defined or (estimate := statistic(table)) is None:
+        return None, None
+    low, high = np.quantile(defined, [0.025, 0.975]).tolist()
+    return min(low, estimate), max(high, estimate)
 
 
 def with_strangers(queries: pd.DataFrame, share: float) -> tuple[pd.Series, pd.Series]:

@@ -44,7 +44,7 @@ def embed_into(folder: Path, items: list[Item], model: Model) -> Iterator[tuple[
     paths, boxes = [item.path for item in items], [item.box for item in items]
     pixels = _PixelsAndThumbnails(paths, boxes, model.network.preprocessing)
     waiting: list[tuple] = []
-    for rows, result in embed_batches(model._fast, pixels, model.runtime):
+    for rows, result in embed_batches(model.inference_network, pixels, model.runtime):
         batch = [items[row] for row in rows]
         if isinstance(result, PdmlError):
             yield batch[0], result

@@ -69,7 +69,8 @@ class Model:
         self.folder, self.runtime, self.description = folder, runtime, description
         self.network = network.to(runtime.device)
         self.metric = network.metric()
-        self._fast = in_precision(network, inference_dtype(network, runtime, description))
+        dtype = inference_dtype(network, runtime, description)
+        self.inference_network = in_precision(network, dtype)
         self.posterior = Posterior.stored_in(description)
         self.identity = digest(description["weights_sha256"], description["preprocessing"])
         """Equal for two models that embed alike."""
@@ -82,7 +83,7 @@ class Model:
         """Embed n images, or a box in each: `.vectors` (n, M) at unit length, and `.kappa` (n,)."""
         if not (sources := as_sources(images)):
             raise PdmlError("there are no images to embed")
-        items = embed(self._fast, self._pixels(sources, boxes), self.runtime)
+        items = embed(self.inference_network, self._pixels(sources, boxes), self.runtime)
         return replace(items, maker=self.identity)
 
     def embed_batches(
@@ -90,7 +91,7 @@ class Model:
     ) -> Iterator[tuple[list[int], Embeddings | PdmlError]]:
         """Batches of numbers and embeddings. An unreadable image comes alone, with its error."""
         pixels = self._pixels(sources, boxes)
-        for rows, result in embed_batches(self._fast, pixels, self.runtime, activity):
+        for rows, result in embed_batches(self.inference_network, pixels, self.runtime, activity):
             yield (
                 rows,
                 replace(result, maker=self.identity) if isinstance(result, Embeddings) else result,

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from pdml.core.spreadsheet import write_spreadsheet
-from pdml.evaluation.statistics import calibration_error, recall_interval
+from pdml.evaluation.statistics import bootstrap_interval, calibration_error, recall_interval
 
 
 @pytest.mark.parametrize("hits", [0, 30, 100])
@@ -33,3 +33,13 @@ def test_labels_do_not_become_formulas(tmp_path):
     write_spreadsheet(table, tmp_path / "t.csv")
     lines = (tmp_path / "t.csv").read_text("utf-8-sig").split()
     assert lines[1:] == ["'=1+1,-1", "'@a,0", "'-x,1", "é,2"]
+
+
+def test_the_interval_of_a_small_calibration_error_holds_it():
+    table = pd.DataFrame({"confidence": 0.5, "right": np.arange(100) < 50})
+
+    def error(rows):
+        return calibration_error(rows["right"], rows["confidence"])
+
+    low, high = bootstrap_interval(error, table, pd.Series(np.arange(100) // 4))
+    assert low == error(table) == 0 < high
