@@ -27,6 +27,7 @@ from pdml.core.files import digest
 from pdml.gallery.approximate_file import update_approximate
 from pdml.gallery.database import writing
 from pdml.gallery.decisions import Choice, decide
+from pdml.gallery.embedding import embed_into
 from pdml.gallery.index import index
 from pdml.gallery.items import Item, identified
 from pdml.gallery.loading import Follower
@@ -76,15 +77,15 @@ def following(model_folder: Path, images: Path, sizes: tuple[int, ...] = SIZES[:
     """What a change costs a server: its next snapshot and that one's first answer."""
     model, photos, lines = pdml.load(model_folder, "cpu"), find_images(images), []
     items, query = identified([Item(str(path)) for path in photos[1:9]]), model.embed(photos[0])
-    embedded = model.embed([item.path for item in items])
     for size in sizes:
         with tempfile.TemporaryDirectory(dir=".") as name:
             index(photos[0], folder := Path(name), model)
             add_generated(model, images, folder, size)
+            list(embed_into(folder, items, model))
             follower, times = Follower(folder, "cpu"), []
-            for row, item in enumerate(items):
+            for item in items:
                 steps = [
-                    partial(decide, folder, [Choice(item, "new")], model.identity, embedded[row]),
+                    partial(decide, folder, [Choice(item, "new")], model.identity),
                     follower.current,
                     *[lambda: follower.current().query(query)] * 2,  # noqa: B023
                     follower.current,

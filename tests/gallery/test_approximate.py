@@ -65,7 +65,10 @@ def test_it_follows_additions_and_removals(birds, model, run, tmp_path, caplog):
     assert pdml.load_gallery(folder).shortlists is None and not list(folder.glob("*.faiss"))
 
 
-def test_a_follower_shares_its_worker_and_replaces_a_dead_one(photos, folder, model, birds):
+def test_a_follower_shares_its_worker_and_replaces_a_dead_one(
+    photos, folder, model, birds, monkeypatch
+):
+    monkeypatch.delitem(sys.modules, "faiss", raising=False)  # another test's reference loads it
     pdml.index(photos, folder, model, approximate=True)
     follower, query = Follower(folder, "cpu"), model.embed(birds["path"].iloc[-1])
     first = follower.current()
