@@ -8,7 +8,7 @@ dataset:
   test_share: 0.2  # of the classes, where the data has no split of its own
   validation_share: 0.125  # of the other classes; 0 draws none, and then the last epoch is kept
   burst_seconds: 5  # a class's photographs this close by their EXIF are one sequence; 0 is off
-  skip_unreadable: false  # true passes over broken images and counts them
+  skip_unreadable: false  # true skips broken images and counts them
   train_on_all: false  # true trains on the test classes too, so metrics are not held out
 
 toybirds:
@@ -32,7 +32,7 @@ model:
   whitening: 0.4  # 0 to 1: how far the first projection evens out variation within classes
   final_whitening: 0  # the same, for the trained embeddings; 0 leaves them as they are
   ridge: 0.1  # added to each variance before whitening, as a share of the mean variance
-  kappa: 600  # the typical first concentration of an image
+  kappa: 600  # the typical initial concentration of an image
   learned_kappa: true  # false leaves kappa the plain norm, as in the papers
 
 loss:
@@ -41,7 +41,7 @@ loss:
   arguments: {}  # for a base loss that is named by its import path
   omega: 8  # total = the distance's NCA loss + omega x the base loss; with none, the base alone
   draws: 5  # Monte-Carlo draws an image, for el_nivmf
-  proxy_kappa: 16  # the first concentration of a proxy
+  proxy_kappa: 16  # the initial concentration of a proxy
   logit_scale: 8  # the first temperature makes logits rise this much per unit of cosine
   level_weights: [0.25, 0.5, 1]
   proxy_anchor:  # on squared distances between unit vectors
@@ -74,11 +74,11 @@ train:
   clip_norm: 10  # null does not clip
   schedule: cosine  # cosine | step
   milestones: []
-  decay: 0.1  # step multiplies the rates by this after each epoch in milestones
-  ramp: 0.1  # the share of the steps over which the rates rise from 0
+  decay: 0.1  # step multiplies the learning rates by this after each epoch in milestones
+  ramp: 0.1  # the share of the steps over which the learning rates rise from 0
   warmup_epochs: 0  # with the backbone frozen
   frozen_stages: -4  # the backbone's first stages never train; -4 is all but the last four
-  layer_decay: 1  # each stage's rate, as a share of the next one's
+  layer_decay: 1  # each stage's learning rate, as a share of the next one's
   blend: 1  # keep the weights at this share of the way from the pretrained to the trained ones
   blend_choices: [0.65, 0.35]
   freeze_batchnorm: true

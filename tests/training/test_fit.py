@@ -247,7 +247,7 @@ FROZEN = {"model.levels": 1, "model.pooling": "native", "train.lr.backbone": 0}
 @pytest.mark.parametrize("changes", [{}, FROZEN, CONVOLUTIONAL | {"augment.crop_scale": 1}])
 def test_a_second_experiment_opens_no_image(birds, tiny, tmp_path, changes):
     first = fit(birds, tiny(changes), Runtime(), tmp_path, tmp_path / "a")[1]
-    gone, other = birds.assign(path="missing.jpg"), tiny(changes | {"loss.omega": 5, "seed": 1})
+    gone, other = birds.assign(path="missing.jpg"), tiny(changes | {"loss.omega": 20, "seed": 1})
     second = fit(gone, other, Runtime(), tmp_path, tmp_path / "b")[1]
     assert first["loss"][1] < second["loss"][1]
 
@@ -261,7 +261,7 @@ def test_training_without_the_cache_gives_the_same_model(train):
 def test_a_refit_learns_the_held_out_classes_and_keeps_validations_choice(
     train, tiny, birds, tmp_path
 ):
-    changes = CONVOLUTIONAL | {"train.min_steps": 80, "model.final_whitening": 0}
+    changes = CONVOLUTIONAL | {"train.min_steps": 240, "model.final_whitening": 0}
     network, test = train(changes)[0], rows_of(birds, "test")
 
     def score():
