@@ -3,14 +3,11 @@
 import logging
 from pathlib import Path
 
-import numpy as np
-from loky import BrokenProcessPool
-
 from pdml.core.errors import PdmlError
 from pdml.gallery.approximate import Shortlists
 from pdml.gallery.database import reading, writing
 from pdml.gallery.embedding import require_model
-from pdml.gallery.faiss_worker import Lists, Worker
+from pdml.gallery.faiss_worker import Lists
 from pdml.gallery.folder import APPROXIMATE_FILE
 from pdml.gallery.loading import Follower
 from pdml.model.model import Model
@@ -48,20 +45,3 @@ def update_approximate(folder: Path, wanted: bool | None, model: Model) -> None:
         "The approximate search found %.1f%% of the exact top ten, measured at %d images.",
         *(100 * facts["recall"], facts["images"]),
     )
-
-
-def purge_approximate(folder: Path) -> None:
-    """Rewrite the approximate index without the vectors that have left the gallery."""
-    file = (folder / APPROXIMATE_FILE).absolute()
-    if not file.exists():
-        return
-    worker = Worker()
-    with writing(folder) as store:
-        numbers = store.raw("SELECT DISTINCT vector FROM items WHERE label IS NOT NULL AND vector")
-        try:
-            worker.call(Lists.read, file)
-            if worker.call(Lists.keep_only, np.array([n for (n,) in numbers], np.int64))[1]:
-                worker.call(Lists.write, file)
-        except (BrokenProcessPool, PdmlError) as error:
-            file.unlink()
-            log.warning("%s. It has been deleted, and the next `pdml index` builds it anew.", error)

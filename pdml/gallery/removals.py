@@ -4,15 +4,22 @@ A removal is a decision about each image. Its `subject` is the CSV that was remo
 many folders above the file the removed path lay, which stays true when the folder is renamed.
 """
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+from loky import BrokenProcessPool
+
 from pdml.core.errors import PdmlError
-from pdml.gallery.approximate_file import purge_approximate
 from pdml.gallery.database import writing
+from pdml.gallery.faiss_worker import Lists, Worker
+from pdml.gallery.folder import APPROXIMATE_FILE
 from pdml.gallery.items import Item
 from pdml.gallery.paths import is_under, spellings
 from pdml.gallery.store import LABEL, REMOVE, Store
+
+log = logging.getLogger(__name__)
 
 FOLDERS = "removed folders"
 """The fact that lists them, so that new files in them stay out too."""
@@ -40,6 +47,23 @@ def remove(paths: str | Path | Iterable[str | Path], gallery: str | Path) -> int
             store.settle(number)
     purge_approximate(Path(gallery))
     return len({item.id for _, items in found for item in items if item.label is not None})
+
+
+def purge_approximate(folder: Path) -> None:
+    """Rewrite the approximate index without the vectors that have left the gallery."""
+    file = (folder / APPROXIMATE_FILE).absolute()
+    if not file.exists():
+        return
+    worker = Worker()
+    with writing(folder) as store:
+        numbers = store.raw("SELECT DISTINCT vector FROM items WHERE label IS NOT NULL AND vector")
+        try:
+            worker.call(Lists.read, file)
+            if worker.call(Lists.keep_only, np.array([n for (n,) in numbers], np.int64))[1]:
+                worker.call(Lists.write, file)
+        except (BrokenProcessPool, PdmlError) as error:
+            file.unlink()
+            log.warning("%s. It has been deleted, and the next `pdml index` builds it anew.", error)
 
 
 def _remove(store: Store, batch: int, name: str, items: list[Item]) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 import pandas as pd
 
 from pdml.core.errors import PdmlError
-from pdml.gallery.approximate_file import purge_approximate
 from pdml.gallery.calibration import Calibration
 from pdml.gallery.database import reading
 from pdml.gallery.embedding import adopt_model, embed_into, require_model, writing_for
 from pdml.gallery.items import Item, content_numbers
 from pdml.gallery.listing import Listing, list_moved_boxes
 from pdml.gallery.paths import Disk
+from pdml.gallery.removals import purge_approximate
 from pdml.gallery.rescan import Rescan
 from pdml.gallery.sql import as_text
 from pdml.gallery.store import Store

@@ -2,6 +2,7 @@ import logging
 import os
 import resource
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -94,3 +95,8 @@ def test_a_full_disk_keeps_the_stored_index(photos, folder, model):
     with pytest.raises(pdml.PdmlError, match="could not write"):
         worker.call(Lists.write, file)
     assert file.read_bytes() == before
+
+
+def test_removing_does_not_wait_for_torch():
+    code = "import sys, pdml; pdml.remove; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
