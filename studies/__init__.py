@@ -1,1 +1,1 @@
-"""The comparisons that docs/studies.md, docs/results.md and docs/papers.md report."""
+"""The comparisons that docs/studies.md and docs/papers.md report."""
