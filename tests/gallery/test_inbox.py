@@ -11,6 +11,7 @@ from pdml.gallery.review import Review
 from pdml.images import reading
 from pdml.network.patches import PatchHead, PatchLayout
 from pdml.network.storage import save_network
+from pdml.sources import hashes
 from tests.support import PHOTOS, labels_in, random_network
 
 BOX = (0, 0, 90, 100)
@@ -159,3 +160,11 @@ def test_index_points_out_two_spellings_of_a_label(inbox, folder, caplog):
     (inbox / "more.csv").write_text("path,label\n2.jpg,ginger\n")
     pdml.index(inbox / "more.csv", folder)
     assert "'ginger' and 'Ginger' are different labels" in caplog.text
+
+
+def test_a_box_follows_files_that_are_too_new_for_a_stamp(photos, folder, request, monkeypatch):
+    monkeypatch.setattr(hashes, "stamp_of", lambda path: "")
+    request.getfixturevalue("inbox").rename(photos / "filed")
+    pdml.reindex(folder)
+    tom = pdml.load_gallery(folder, "cpu").table.query("label == 'Tom'")
+    assert tom[["path", "box"]].to_numpy().tolist() == [[str(photos / "filed/1.jpg"), BOX]]
