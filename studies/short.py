@@ -106,4 +106,4 @@ def _stacked(
 
 @cache
 def _decoded(path: str, box: Box | None, seen: Preprocessing) -> np.ndarray:
-    return seen(read_image(path, box, seen.min_decode_side))
+    return seen(read_image(path, box, seen.decode_side()))

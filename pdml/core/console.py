@@ -22,6 +22,7 @@ def tune_gc() -> None:
 def plain_errors() -> Iterator[None]:
     """Show pdml's log. If the user can fix an error, exit with its message and no traceback."""
     log = logging.getLogger("pdml")
+    before = log.handlers, log.propagate
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     # pdml has its own limit on an image's pixels, which is above the one that Pillow warns of.
@@ -32,3 +33,5 @@ def plain_errors() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        log.handlers, log.propagate = before

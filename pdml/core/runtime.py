@@ -84,19 +84,24 @@ class Runtime:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    @property
+    def has_bfloat16(self) -> bool:
+        """Whether the device computes in bfloat16, and does not merely emulate it."""
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.device.type == "cpu" and _cpu_has_bfloat16()
+
     def dtype(self, precision: str) -> torch.dtype:
         """The backbone's type in training. `auto` is 16 bits where the hardware computes in it."""
         if precision != "auto":
             return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
-        if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-            return torch.bfloat16 if native else torch.float16
-        native = self.device.type == "cpu" and _has_bfloat16()
-        return torch.bfloat16 if native else torch.float32
+        if self.has_bfloat16:
+            return torch.bfloat16
+        return torch.float16 if self.device.type == "cuda" else torch.float32
 
     def inference_dtype(self) -> torch.dtype:
         """bfloat16 where the hardware computes in it, unless the user has asked for float32."""
-        is_fast = self.dtype("auto") == torch.bfloat16 and not os.environ.get("PDML_FLOAT32")
+        is_fast = self.has_bfloat16 and not os.environ.get("PDML_FLOAT32")
         return torch.bfloat16 if is_fast else torch.float32
 
     def own_rows(self, count: int) -> np.ndarray:
@@ -149,7 +154,7 @@ class Runtime:
 
 
 @cache
-def _has_bfloat16() -> bool:
+def _cpu_has_bfloat16() -> bool:
     """Whether the processor computes in bfloat16, and oneDNN has not been told not to use that."""
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 

@@ -18,7 +18,6 @@ from pdml.gallery.vectors import Vectors
 from pdml.images.loading import Pixels
 from pdml.model.model import Model
 from pdml.network.folder import DESCRIPTION, WEIGHTS
-from pdml.network.inference import embed_batches
 from pdml.splitting.copies import thumbnail
 
 _SAVE_EVERY = 1024  # embedded images, which an interrupted run then need not embed again
@@ -44,7 +43,7 @@ def embed_into(folder: Path, items: list[Item], model: Model) -> Iterator[tuple[
     paths, boxes = [item.path for item in items], [item.box for item in items]
     pixels = _PixelsAndThumbnails(paths, boxes, model.network.preprocessing)
     waiting: list[tuple] = []
-    for rows, result in embed_batches(model.inference_network, pixels, model.runtime):
+    for rows, result in model.embed_batches(pixels):
         batch = [items[row] for row in rows]
         if isinstance(result, PdmlError):
             yield batch[0], result

@@ -111,7 +111,7 @@ class Gallery(LabelledEmbeddings):
             batches = [(list(range(len(images))), self.model.own(images))]
         else:
             sources = as_sources(images)
-            batches = self.model.embed_batches(sources, boxes, "searching")
+            batches = self.model.embed_batches(self.model.pixels(sources, boxes), "searching")
         names = [None] * len(sources) if sequences is None else list(sequences)
         if len(names) != len(sources):
             raise PdmlError(f"there are {len(names)} sequences for {len(sources)} images")

@@ -25,7 +25,7 @@ class Item(NamedTuple):
     content: str = ""
     """A hash of the file's bytes and the box, or "" if the file cannot be read."""
     stamp: str = ""
-    """The file's size and times when it was hashed, or "" if they cannot be trusted."""
+    """The file's size and times when it was hashed, or "" if they are not known."""
     id: int | None = None
     vector: int | None = None
     """The number of its stored embedding."""

@@ -100,24 +100,13 @@ def list_others(store: Store, listings: list[Listing]) -> Listing:
 
 
 def list_moved_boxes(store: Store, files: list[Item]) -> list[Item]:
-    """The boxes that a review drew on some of these files, when they had other names.
-
-    A file that has just been written has no stamp, so its size is looked up. If a box was drawn on
-    such a file, it is sought only in files of the same name.
-    """
+    """The boxes that a review drew on some of these files, when they had other names."""
     boxes = store.reviewed("box != ?", "null")
-    moved = [each for each in boxes if stamp_of(each.path) != each.stamp or not each.stamp]
-    paths: dict[int | str, list[str]] = defaultdict(list)
+    moved = [each for each in boxes if stamp_of(each.path) != each.stamp]
+    paths: dict[int | None, list[str]] = defaultdict(list)
     for file in (each for each in files if moved and each.content):
-        paths[file.size or Path(file.path).stat().st_size].append(file.path)
-        paths[Path(file.path).name].append(file.path)
-    found = identified(
-        [
-            Item(path, each.box)
-            for each in moved
-            for path in paths[each.size or Path(each.path).name]
-        ]
-    )
+        paths[file.size].append(file.path)
+    found = identified([Item(path, each.box) for each in moved for path in paths[each.size]])
     contents = {each.content for each in moved}
     return [each for each in found if each.content in contents]
 

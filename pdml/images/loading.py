@@ -44,7 +44,7 @@ class Pixels:
 
     def image(self, row: int, min_side: int = 0) -> Image:
         """One image, decoded at the size that the network needs, and at least at `min_side`."""
-        side = max(self.preprocessing.min_decode_side, min_side)
+        side = self.preprocessing.decode_side(min_side)
         image = read_image(self.sources[row], self.boxes[row], side)
         self.preprocessing.require_fit(*image.size, f"{name_of(self.sources[row])}: ")
         return image

@@ -29,10 +29,9 @@ class Preprocessing:
         image = functional.resize(image, sides, InterpolationMode(self.interpolation))
         return np.asarray(functional.center_crop(image, [self.size, self.size]))
 
-    @property
-    def min_decode_side(self) -> int:
+    def decode_side(self, at_least: int = 0) -> int:
         """The shorter side beyond which more pixels hardly change an embedding."""
-        return round(2 * self.size / (self.crop or 1))
+        return max(round(2 * self.size / (self.crop or 1)), at_least)
 
     def require_fit(self, width: float, height: float, name: str = "") -> None:
         if self.crop and max(width, height) > MAX_ASPECT * min(width, height):

@@ -45,7 +45,7 @@ def log_mean_density(points: Tensor, directions: Tensor, log_kappa: Tensor) -> T
 
 def _may_round(points: Tensor) -> bool:
     """Whether 16-bit products are faster here, and their error is lost in that of random draws."""
-    is_fast = Runtime(points.device).dtype("auto") == torch.bfloat16
+    is_fast = Runtime(points.device).has_bfloat16
     return is_fast and len(points) > 1 and points.dtype == torch.float32
 
 

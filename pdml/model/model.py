@@ -23,7 +23,7 @@ from pdml.model.pretrained import pretrained_network
 from pdml.network.embeddings import Embeddings, HoldsEmbeddings, unwrapped
 from pdml.network.folder import PRETRAINED, has_model
 from pdml.network.inference import embed, embed_batches
-from pdml.network.precision import in_precision, inference_dtype
+from pdml.network.precision import for_inference, inference_dtype
 from pdml.network.storage import load_network, save_network
 from pdml.retrieval.search import Neighbours, all_distances, search
 
@@ -70,7 +70,7 @@ class Model:
         self.network = network.to(runtime.device)
         self.metric = network.metric()
         dtype = inference_dtype(network, runtime, description)
-        self.inference_network = in_precision(network, dtype)
+        self._fast_network = for_inference(network, dtype)
         self.posterior = Posterior.stored_in(description)
         self.identity = digest(description["weights_sha256"], description["preprocessing"])
         """Equal for two models that embed alike."""
@@ -83,21 +83,21 @@ class Model:
         """Embed n images, or a box in each: `.vectors` (n, M) at unit length, and `.kappa` (n,)."""
         if not (sources := as_sources(images)):
             raise PdmlError("there are no images to embed")
-        items = embed(self.inference_network, self._pixels(sources, boxes), self.runtime)
+        items = embed(self._fast_network, self.pixels(sources, boxes), self.runtime)
         return replace(items, maker=self.identity)
 
     def embed_batches(
-        self, sources: Sequence[Source], boxes: Sequence[Box | None] | None, activity: str
+        self, pixels: Pixels, activity: str = "embedding"
     ) -> Iterator[tuple[list[int], Embeddings | PdmlError]]:
         """Batches of numbers and embeddings. An unreadable image comes alone, with its error."""
-        pixels = self._pixels(sources, boxes)
-        for rows, result in embed_batches(self.inference_network, pixels, self.runtime, activity):
+        for rows, result in embed_batches(self._fast_network, pixels, self.runtime, activity):
             yield (
                 rows,
                 replace(result, maker=self.identity) if isinstance(result, Embeddings) else result,
             )
 
-    def _pixels(self, sources: Sequence[Source], boxes: Sequence[Box | None] | None) -> Pixels:
+    def pixels(self, sources: Sequence[Source], boxes: Sequence[Box | None] | None) -> Pixels:
+        """The images as `embed_batches` takes them. None is read yet."""
         if boxes is not None and len(boxes) != len(sources):
             raise PdmlError(f"there are {len(boxes)} boxes for {len(sources)} images")
         return Pixels(sources, boxes or [None] * len(sources), self.network.preprocessing)
@@ -144,7 +144,7 @@ class Model:
             nodes: also find the `.nodes` that AVSL's paper shows.
         """
         # The images are read as `embed` reads them, so that the distance is the same.
-        side = max(self.network.preprocessing.min_decode_side, self.network.views[-1].size)
+        side = self.network.decode_side
         images = [read_image(each, side=side) for each in (a, b, rather_than) if each is not None]
         reference = Reference.stored_in(self.description)
         return explain(self.network, self.metric, reference, images, nodes)

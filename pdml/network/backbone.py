@@ -15,6 +15,8 @@ from pdml.network.architecture import Architecture
 from pdml.network.pretrained import build_net, stage_numbers
 from pdml.network.vit import VITS, input_tokens, run_blocks, select_patches
 
+_FEW_PATCHES = 400  # beyond this, the memory that fused attention saves matters more
+
 
 class Backbone(nn.Module):
     """From images in [0, 1] (B, 3, H, W) to a list of feature maps (B, C, h, w).
@@ -77,6 +79,17 @@ class Backbone(nn.Module):
         if self.architecture.pooling != "token_avg":
             return self.as_maps(self.net(self.standardised(images)))
         return [self.token_map(tokens) for tokens in self.tokens(images, self.levels)]
+
+    def choose_attention(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Turn off a ViT's fused attention where plain matrix products are faster.
+
+        In bfloat16 on a CPU, the fused kernel takes twice as long, or more with gradients.
+        """
+        is_slow = device.type == "cpu" and dtype == torch.bfloat16
+        if is_slow and self.patch_size and self.grid_side**2 <= _FEW_PATCHES:
+            for module in self.vit.modules():
+                if hasattr(module, "fused_attn"):
+                    module.fused_attn = False
 
     def tokens(self, images: Tensor, stages: Sequence[int]) -> list[Tensor]:
         """A ViT's tokens (B, prefix + patches, C) after each of the blocks `stages`."""

@@ -18,7 +18,7 @@ from pdml.network.backbone import Backbone
 from pdml.network.embeddings import Embeddings, Patches
 from pdml.network.network import Network
 from pdml.network.patches import PatchHead
-from pdml.network.precision import in_precision
+from pdml.network.precision import for_inference
 from pdml.network.trunk import Trunk
 
 
@@ -92,7 +92,7 @@ def patch_tokens(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For each of this process's batches, the chosen patches' tokens and their numbers."""
     runtime, pixels = trunk.runtime, Pixels.of(rows, head.view(network.preprocessing))
-    batches, fast = runtime.own_batches(len(rows)), in_precision(network, trunk.dtype)
+    batches, fast = runtime.own_batches(len(rows)), for_inference(network, trunk.dtype)
     loaded = zip(
         batches, load_batches(pixels, batches, runtime.device, runtime.workers), strict=True
     )
@@ -105,7 +105,7 @@ def measure_bfloat16_shift(network: Network, rows: pd.DataFrame, runtime: Runtim
     """The largest distance between an image's embeddings in bfloat16 and in float32."""
     pixels = Pixels.of(rows, network.preprocessing)
     exact, fast = (
-        embed(in_precision(network, dtype), pixels, runtime).to(network.device)
+        embed(for_inference(network, dtype), pixels, runtime).to(network.device)
         for dtype in (torch.float32, torch.bfloat16)
     )
     return network.graph.metric().distance(exact, fast).max().item()

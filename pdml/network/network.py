@@ -92,6 +92,11 @@ class Network(nn.Module):
         head = self.patch_head
         return [self.preprocessing, *([head.view(self.preprocessing)] if head else [])]
 
+    @property
+    def decode_side(self) -> int:
+        """The shorter side at which an image is decoded, so that it serves every view."""
+        return self.preprocessing.decode_side(self.views[-1].size)
+
     def metric(self) -> Metric:
         """The distance by which this network's embeddings are ranked."""
         matcher = self.patch_head.matcher() if self.patch_head else None

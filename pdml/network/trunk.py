@@ -45,6 +45,7 @@ class Trunk:
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.cut, self.runtime, self.dtype = cut, runtime, dtype
+        cut.backbone.choose_attention(runtime.device, dtype)
         self.is_empty = not cut.trunk_state()
         if cache_gb is None:
             cache_gb = 0 if runtime.device.type == "cuda" and not isinstance(cut, AtTheEnd) else 20

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
-import torch
 
 from pdml.confidence.fitting import development_rows, fit_on_validation
 from pdml.confidence.reference import Reference
@@ -49,11 +48,10 @@ def embed(
     network, description = load_network(checkpoint)
     network.to(runtime.device)
     test, seen = rows_of(table, "test"), development_rows(table)
-    side = max(2 * network.preprocessing.size, network.views[-1].size)
-    small = with_small_copies(seen, side, run.cache / "images", runtime)
+    small = with_small_copies(seen, network.decode_side, run.cache / "images", runtime)
 
     notes = notes_in(description)
-    if runtime.dtype("auto") == torch.bfloat16:
+    if runtime.has_bfloat16:
         sample = small.iloc[:: 1 + len(small) // _SHIFT_SAMPLE]
         notes["bfloat16_shift"] = measure_bfloat16_shift(network, sample, runtime)
     dtype = inference_dtype(network, runtime, notes)

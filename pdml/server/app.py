@@ -161,7 +161,7 @@ def _add_api(app: FastAPI, service: Service) -> None:
         await run_in_threadpool(require_small, *filter(None, [a, b]))
 
         def work(gallery: Gallery) -> Why:
-            side = gallery.model.network.preprocessing.min_decode_side
+            side = gallery.model.network.decode_side
             other, name = (b.file, b.filename) if b else stored_image(gallery, match, side)
             why = gallery.model.explain(read_image(a.file, parse_box(box), side), other)
             names, roles, url = [a.filename or "", name or ""], ["Query", "Match"], None

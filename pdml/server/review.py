@@ -110,7 +110,7 @@ def _add_images(router: APIRouter, review: Review, service: Service) -> None:
         chosen: Chosen, photograph: Annotated[str, Body()], match: Annotated[str, Body()]
     ) -> Any:
         def work(gallery: Gallery) -> str:
-            side = gallery.model.network.preprocessing.min_decode_side
+            side = gallery.model.network.decode_side
             box = chosen.box and _find(review, chosen).items[0].box
             a, first = load(gallery, photograph, side, box)
             b, second = load(gallery, match, side)

@@ -50,10 +50,11 @@ def stamped_hashes(
 
 
 def stamp_of(name: str) -> str:
-    """A file's size, inode and times, or "" if it is missing or has only just been written.
+    """A file's size, inode and times, or "" if it is missing.
 
-    A file that changes twice within one tick of the file system's clock keeps its times. The stamp
-    includes the ctime because, unlike the mtime, a copy cannot set it back.
+    It includes the ctime because, unlike the mtime, a copy cannot set that back. A file that
+    changes twice within one tick of the file system's clock keeps its times, so one that has only
+    just been written gets a stamp that no later one equals.
     """
     try:
         status = Path(name).stat()
@@ -61,7 +62,7 @@ def stamp_of(name: str) -> str:
         return ""
     tick = _FINE_TICK if status.st_mtime % 1 else _COARSE_TICK
     if abs(time.time() - status.st_ctime) < tick:
-        return ""
+        return f"{status.st_size} fresh at {time.time_ns()}"
     return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 

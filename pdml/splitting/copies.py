@@ -7,8 +7,6 @@ everywhere, but a copy agrees everywhere.
 
 import numpy as np
 from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 SIDE, _COLOUR_SIDE = 48, 12
 THUMBNAIL = np.dtype(
@@ -61,9 +59,11 @@ def near_copies(thumbnails: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -
 
 def components(count: int, *links: np.ndarray) -> np.ndarray:
     """A number for each of `count` rows, shared by those that pairs of positions (p, 2) connect."""
+    from scipy.sparse import coo_array, csgraph  # slow to import, and a search never needs it
+
     ends = np.concatenate(links).T
     graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    return csgraph.connected_components(graph, directed=False)[1]
 
 
 def matching(pairs: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ def fit(
     layout = None if trained else patch_layout(network, params.patches)
     for path, (width, height) in zip(manifest["path"], cut_sizes(manifest), strict=True):
         network.preprocessing.require_fit(width, height, f"{path}: ")
-    side = max(2 * model.image_size, params.patches.image_size if head or layout else 0)
+    side = network.preprocessing.decode_side(params.patches.image_size if head or layout else 0)
     training, validation = (
         with_small_copies(rows_of(manifest, split), side, cache / "images", runtime)
         for split in ("train", "validation")

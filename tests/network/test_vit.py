@@ -12,6 +12,7 @@ from pdml.core.runtime import Runtime
 from pdml.evaluation.controls import Controls
 from pdml.model.export import export_onnx
 from pdml.network.cut import BetweenBlocks, cut_backbone
+from pdml.network.precision import MAX_SHIFT, for_inference
 from pdml.training.fit import fit
 from pdml.training.optimiser import _backbone_groups
 from tests.support import PHOTOS, TINY, pair_of, params_with, random_network
@@ -84,6 +85,15 @@ def test_the_top_follows_the_trunk_and_dropped_patches_keep_their_positions(netw
     torch.testing.assert_close(network.pool(shuffled), whole, atol=1e-3, rtol=1e-3)
     few = cut.keep_patches(hidden, torch.tensor([[0, 5, 15], [3, 2, 1]]))
     assert cut.top(few)[-1].shape == (2, 64, 1, 3)
+
+
+def test_the_copy_for_inference_gives_the_networks_embeddings(network):
+    images = torch.rand(3, 3, 64, 64)
+    exact = network(images).levels
+    for dtype, limit in [(torch.float32, 1e-9), (torch.bfloat16, MAX_SHIFT)]:
+        fast = for_inference(network, dtype)(images).levels
+        assert (fast - exact).square().sum(2).max() < limit
+    assert torch.equal(network(images).levels, exact)
 
 
 def test_siglips_own_pooling_takes_the_place_of_the_class_token():
