@@ -12,7 +12,6 @@ from benchmarks import (
     gallery,
     interfaces,
     kappa,
-    peer,
     places,
     search,
     server,
@@ -24,9 +23,7 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="all, if none is given")
     parser.add_argument("--model", type=Path, default=Path("data/model"), help="to search with")
-    parser.add_argument(
-        "--images", type=Path, help="to search, or to train on; else the pipeline's"
-    )
+    parser.add_argument("--images", type=Path, help="to search; else the pipeline's")
     options = parser.parse_args()
     if options.images is None and (root := Path("data/root.json")).exists():
         options.images = Path(read_json(root))
@@ -41,8 +38,6 @@ if __name__ == "__main__":
         "step": training.step,
         "kappa": partial(kappa.kappa, options.model),
         "confidence": partial(confidence.confidence, options.model),
-        "pipeline": partial(interfaces.pipeline, options.images),
-        "peer": partial(peer.peer, options.images),
         **{run.__name__: partial(run, options.model, options.images) for run in with_model},
         **{run.__name__: run for run in [data.metrics, data.split]},
     }

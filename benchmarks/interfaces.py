@@ -1,4 +1,4 @@
-"""What users wait for: the commands, the calls from Python, and the pipeline's stages."""
+"""What users wait for: the commands, and the calls from Python."""
 
 import io
 import subprocess
@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import timm
 import torch
 from PIL import Image
@@ -17,24 +16,11 @@ import pdml
 from benchmarks.measure import median_seconds, seconds
 from pdml.images.loading import Pixels, as_floats
 from pdml.images.reading import read_image
-from pdml.project.init import init
-from pdml.project.params import read_yaml
 from pdml.sources.custom import list_images
 from pdml.sources.walk import find_images
 
 _PDML = "import pdml.cli; pdml.cli.main()"
 _BARE = "import sys, timm, safetensors.torch; safetensors.torch.load_file(sys.argv[1])"
-_STAGE = """
-import runpy, sys, time, stages
-if sys.argv[1] == "embed":
-    from pdml.confidence import fitting
-    def timed(*given, fit=fitting.fit_on_validation, **options):
-        start, fitted = time.perf_counter(), fit(*given, **options)
-        open("fitting", "w").write(str(time.perf_counter() - start))
-        return fitted
-    fitting.fit_on_validation = timed
-runpy.run_module("stages." + sys.argv[1], run_name="__main__", alter_sys=True)
-"""
 
 
 def commands(model: Path, images: Path) -> str:
@@ -101,21 +87,6 @@ def embedding(folder: Path, images: Path) -> str:
         f"{own / len(paths) * 1e3:.0f} ms an image, {peer / own:.2f} times as fast as timm in one "
         f"batch; 12 megapixels take {of_large / own:.2f} times as long as 500 px; an explanation "
         f"takes {why * 1e3:.0f} ms, {why / two:.1f} times embedding its images"
-    )
-
-
-def pipeline(data: Path) -> str:
-    """The stages of a new project with `photos`, and the fit of the confidence within `embed`."""
-    with tempfile.TemporaryDirectory() as name:
-        init(Path(name), data.resolve(), "photos")
-        stages = read_yaml(Path(name, "dvc.yaml"))["stages"]
-        times = pd.Series({s: seconds(partial(_python, _STAGE, s, cwd=name)) for s in stages})
-        fitting = float(Path(name, "fitting").read_text())
-        metrics = pd.read_json(Path(name, "reports/metrics.json"), typ="series")
-    share = (times[["evaluate", "attribute", "plot"]].sum() + fitting) / times.sum()
-    return (
-        f"{times.round().to_dict()} s, and the confidence {fitting:.0f} s; it and the last three "
-        f"stages are {share:.1%} of {times.sum():.0f} s; Recall@1 {metrics['recall@1']:.1%}"
     )
 
 

@@ -30,5 +30,8 @@ def median_seconds(*works: Callable[[], object], repeats: int) -> list[float]:
 
 def peak_gb() -> float:
     """The most memory that this process has held."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def gigabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -1,0 +1,106 @@
+"""`photos` on a data set, beside its rivals, by the CPU's clock.
+
+    python -m benchmarks.recipe DATA PROJECT [PART...] [--rate RATE]
+
+PROJECT is a new folder, or one in which the part `pipeline` has run.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from benchmarks.measure import gigabytes, preset_params
+from pdml.core.files import read_json, write_json
+from pdml.core.runtime import Runtime
+from pdml.images.loading import Pixels
+from pdml.images.manifest import read_table, rows_of, with_root
+from pdml.network.inference import embed
+from pdml.network.network import Network
+from pdml.network.precision import for_inference
+from pdml.network.storage import load_network
+from pdml.project.init import init
+from pdml.project.params import read_yaml
+from pdml.retrieval.scores import mean_scores, query_scores
+from pdml.retrieval.task import Task
+from pdml.training.fit import fit
+from studies.baseline import Baseline
+
+_COSTS = "costs.json"
+
+
+def pipeline(data: Path, project: Path) -> str:
+    """Each stage's CPU-seconds and peak memory, in a new project with an empty cache."""
+    init(project, data.resolve(), "photos")
+    costs = {}
+    for stage in read_yaml(project / "dvc.yaml")["stages"]:
+        process = subprocess.Popen([sys.executable, "-m", f"stages.{stage}"], cwd=project)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"the stage {stage} failed")
+        costs[stage] = {"CPU-s": usage.ru_utime + usage.ru_stime, "GB": gigabytes(usage)}
+    write_json(project / _COSTS, costs)
+    metrics = read_json(project / "reports/metrics.json")
+    names = ["recall@1", "map@r", "global_recall@1", "level3_recall@1"]
+    return f"{ {name: metrics[name] for name in names} }\n{pd.DataFrame(costs).round(1)}"
+
+
+def baseline(project: Path, rate: float) -> str:
+    """timm with pytorch-metric-learning, trained for as long as our whole `train` stage took."""
+    seconds, manifest = read_json(project / _COSTS)["train"]["CPU-s"], _manifest(project)
+    peer = Baseline(preset_params("photos", {}), rows_of(manifest, "train"), Runtime())
+    start = time.process_time()
+    peer.train(rate, lambda: (time.process_time() - start) / seconds)
+    scores = peer.scores(rows_of(manifest, "test"))
+    return f"{scores} after {peer.epochs:.1f} epochs in {seconds:.0f} CPU-s"
+
+
+def one_level(project: Path) -> str:
+    """The same recipe with neither paper and no patches: one level, trained by ProxyAnchor."""
+    plain = {"model.levels": 1, "loss.distance": "none", "model.learned_kappa": False}
+    params = preset_params("photos", plain | {"patches.enabled": False})
+    with TemporaryDirectory() as cache:
+        network, _ = fit(_manifest(project), params, Runtime(), Path(cache), Path(cache, "state"))
+    return str(_scores(for_inference(network, Runtime().inference_dtype()), project))
+
+
+def float32(project: Path) -> str:
+    """The pipeline's model again, with the test images embedded in float32."""
+    network = load_network(project / "data/held_out_model")[0]
+    os.environ["PDML_FLOAT32"] = "1"
+    return str(_scores(for_inference(network, Runtime().inference_dtype()), project))
+
+
+def _manifest(project: Path) -> pd.DataFrame:
+    root = project / read_json(project / "data/root.json")
+    return with_root(read_table(project / "data/manifest.csv"), root)
+
+
+def _scores(network: Network, project: Path) -> dict[str, float]:
+    test = rows_of(_manifest(project), "test")
+    items = embed(network, Pixels.of(test, network.preprocessing), Runtime())
+    return mean_scores(query_scores(network.metric(), items, Task.of(test)))
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("project", type=Path)
+    parser.add_argument("parts", nargs="*", help="all, if none is given")
+    parser.add_argument("--rate", type=float, default=3e-5, help="the baseline's learning rate")
+    options = parser.parse_args()
+    parts = {
+        "pipeline": lambda: pipeline(options.data, options.project),
+        "baseline": lambda: baseline(options.project, options.rate),
+        "one_level": lambda: one_level(options.project),
+        "float32": lambda: float32(options.project),
+    }
+    if set(options.parts) - set(parts):
+        parser.error(f"choose from {', '.join(parts)}")
+    for name in filter(lambda name: name in (options.parts or parts), parts):
+        print(f"{name}: {parts[name]()}", flush=True)
