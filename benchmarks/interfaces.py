@@ -3,9 +3,9 @@
 import io
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import timm
@@ -21,13 +21,26 @@ from pdml.sources.walk import find_images
 
 _PDML = "import pdml.cli; pdml.cli.main()"
 _BARE = "import sys, timm, safetensors.torch; safetensors.torch.load_file(sys.argv[1])"
+_TIMM = """
+import sys, pandas, PIL.Image, timm, torch
+from torchvision.transforms import v2
+table, name, size = sys.argv[1], sys.argv[2], int(sys.argv[3])
+net = timm.create_model(name, num_classes=0, img_size=size).eval()
+prepare = v2.Compose([v2.Resize((size, size)), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+paths = list(pandas.read_csv(table)["path"])
+def read(paths):
+    return torch.stack([prepare(PIL.Image.open(path).convert("RGB")) for path in paths])
+with torch.no_grad():
+    batches = torch.utils.data.DataLoader(paths, 32, collate_fn=read)
+    torch.save(torch.cat([net(batch) for batch in batches]), "vectors.pt")
+"""
 
 
 def commands(model: Path, images: Path) -> str:
     """Each command from a cold start, with a gallery of 250 images and 250 other queries."""
     model, rows = model.resolve(), list_images(images.resolve())[0][["path", "label"]]
     rows = rows.groupby("label").head(10)[:500]
-    with tempfile.TemporaryDirectory() as name:
+    with TemporaryDirectory() as name:
         for start, table in enumerate(["stock.csv", "queries.csv"]):
             rows[start::2].to_csv(Path(name, table), index=False)
         a, b = rows["path"][:2]
@@ -88,6 +101,20 @@ def embedding(folder: Path, images: Path) -> str:
         f"batch; 12 megapixels take {of_large / own:.2f} times as long as 500 px; an explanation "
         f"takes {why * 1e3:.0f} ms, {why / two:.1f} times embedding its images"
     )
+
+
+def indexing(folder: Path, images: Path) -> str:
+    """`pdml index` beside a script that embeds with timm in float32. Both start cold. For a ViT."""
+    network, rows = pdml.load(folder, "cpu").network, list_images(images.resolve())[0]
+    backbone, parts = (network.architecture.backbone, network.preprocessing.size), []
+    for count in (100, 1000):
+        with TemporaryDirectory() as name:
+            (chosen := rows[["path", "label"]][:count]).to_csv(Path(name, "a.csv"), index=False)
+            words = "index", "a.csv", "--out", "gallery", "--model", folder.resolve()
+            own = seconds(partial(_python, _PDML, *words, cwd=name))
+            peer = seconds(partial(_python, _TIMM, "a.csv", *backbone, cwd=name))
+        parts.append(f"{len(chosen)} images in {own:.1f} s, {peer / own:.2f} times as fast")
+    return "; ".join(parts)
 
 
 def _python(code: str, *words: object, cwd: str, check: bool = True) -> None:
