@@ -25,7 +25,8 @@ _TIMM = """
 import sys, pandas, PIL.Image, timm, torch
 from torchvision.transforms import v2
 table, name, size = sys.argv[1], sys.argv[2], int(sys.argv[3])
-net = timm.create_model(name, num_classes=0, img_size=size).eval()
+fixed = {"img_size": size} if timm.get_pretrained_cfg(name).fixed_input_size else {}
+net = timm.create_model(name, num_classes=0, **fixed).eval()
 prepare = v2.Compose([v2.Resize((size, size)), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
 paths = list(pandas.read_csv(table)["path"])
 def read(paths):
@@ -104,7 +105,7 @@ def embedding(folder: Path, images: Path) -> str:
 
 
 def indexing(folder: Path, images: Path) -> str:
-    """`pdml index` beside a script that embeds with timm in float32. Both start cold. For a ViT."""
+    """`pdml index` beside a script that embeds with timm in float32. Both start cold."""
     network, rows = pdml.load(folder, "cpu").network, list_images(images.resolve())[0]
     backbone, parts = (network.architecture.backbone, network.preprocessing.size), []
     for count in (100, 1000):

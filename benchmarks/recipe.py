@@ -2,7 +2,8 @@
 
     python -m benchmarks.recipe DATA PROJECT [PART...] [--rate RATE]
 
-PROJECT is a new folder, or one in which the part `pipeline` has run.
+The part `pipeline` makes the new folder PROJECT, and the others read it. On a machine with a GPU,
+set CUDA_VISIBLE_DEVICES to nothing.
 """
 
 import os
@@ -16,10 +17,12 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from benchmarks.measure import gigabytes, preset_params
+from pdml.core.console import plain_errors
 from pdml.core.files import read_json, write_json
 from pdml.core.runtime import Runtime
 from pdml.images.loading import Pixels
 from pdml.images.manifest import read_table, rows_of, with_root
+from pdml.network.embeddings import Embeddings
 from pdml.network.inference import embed
 from pdml.network.network import Network
 from pdml.network.precision import for_inference
@@ -35,7 +38,7 @@ _COSTS = "costs.json"
 
 
 def pipeline(data: Path, project: Path) -> str:
-    """Each stage's CPU-seconds and peak memory, in a new project with an empty cache."""
+    """Each stage's CPU-seconds from an empty cache, and its peak memory if above this process's."""
     init(project, data.resolve(), "photos")
     costs = {}
     for stage in read_yaml(project / "dvc.yaml")["stages"]:
@@ -66,14 +69,17 @@ def one_level(project: Path) -> str:
     params = preset_params("photos", plain | {"patches.enabled": False})
     with TemporaryDirectory() as cache:
         network, _ = fit(_manifest(project), params, Runtime(), Path(cache), Path(cache, "state"))
-    return str(_scores(for_inference(network, Runtime().inference_dtype()), project))
+    return str(_scored(network, project)[1])
 
 
 def float32(project: Path) -> str:
     """The pipeline's model again, with the test images embedded in float32."""
     network = load_network(project / "data/held_out_model")[0]
     os.environ["PDML_FLOAT32"] = "1"
-    return str(_scores(for_inference(network, Runtime().inference_dtype()), project))
+    exact, scores = _scored(network, project)
+    stored = Embeddings.load(project / "data/embeddings/test.safetensors")
+    shift = network.graph.metric().distance(exact, stored).max()
+    return f"{scores}; the pipeline's embeddings are at most {shift:.5f} away"
 
 
 def _manifest(project: Path) -> pd.DataFrame:
@@ -81,10 +87,12 @@ def _manifest(project: Path) -> pd.DataFrame:
     return with_root(read_table(project / "data/manifest.csv"), root)
 
 
-def _scores(network: Network, project: Path) -> dict[str, float]:
-    test = rows_of(_manifest(project), "test")
-    items = embed(network, Pixels.of(test, network.preprocessing), Runtime())
-    return mean_scores(query_scores(network.metric(), items, Task.of(test)))
+def _scored(network: Network, project: Path) -> tuple[Embeddings, dict[str, float]]:
+    """The test images' embeddings, and their scores."""
+    test, runtime = rows_of(_manifest(project), "test"), Runtime()
+    fast = for_inference(network, runtime.inference_dtype())
+    items = embed(fast, Pixels.of(test, network.preprocessing), runtime)
+    return items, mean_scores(query_scores(network.metric(), items, Task.of(test)))
 
 
 if __name__ == "__main__":
@@ -102,5 +110,6 @@ if __name__ == "__main__":
     }
     if set(options.parts) - set(parts):
         parser.error(f"choose from {', '.join(parts)}")
-    for name in filter(lambda name: name in (options.parts or parts), parts):
-        print(f"{name}: {parts[name]()}", flush=True)
+    with plain_errors():
+        for name in options.parts or parts:
+            print(f"{name}: {parts[name]()}", flush=True)

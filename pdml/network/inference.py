@@ -18,7 +18,7 @@ from pdml.network.backbone import Backbone
 from pdml.network.embeddings import Embeddings, Patches
 from pdml.network.network import Network
 from pdml.network.patches import PatchHead
-from pdml.network.precision import for_inference
+from pdml.network.precision import fast_backbone, for_inference
 from pdml.network.trunk import Trunk
 
 
@@ -92,13 +92,13 @@ def patch_tokens(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For each of this process's batches, the chosen patches' tokens and their numbers."""
     runtime, pixels = trunk.runtime, Pixels.of(rows, head.view(network.preprocessing))
-    batches, fast = runtime.own_batches(len(rows)), for_inference(network, trunk.dtype)
+    batches, fast = runtime.own_batches(len(rows)), fast_backbone(network.backbone, trunk.dtype)
     loaded = zip(
         batches, load_batches(pixels, batches, runtime.device, runtime.workers), strict=True
     )
     for numbers, images in runtime.progress(loaded, "reading patches", len(batches)):
         keep = head.choose(foreground[numbers].to(runtime.device))
-        yield head.tokens(fast.backbone, images, keep, trunk.dtype), keep
+        yield head.tokens(fast, images, keep, trunk.dtype), keep
 
 
 def measure_bfloat16_shift(network: Network, rows: pd.DataFrame, runtime: Runtime) -> float:

@@ -1,17 +1,22 @@
 """Embedding quickly: in 16 bits where the embeddings hardly move, and with prepared weights."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from timm.layers import Attention, GluMlp, Mlp, SwiGLU
 from torch import Tensor, nn
 
 from pdml.core.runtime import Runtime
+from pdml.network.backbone import Backbone
 from pdml.network.network import Network
 
 MAX_SHIFT = 0.002
 """The squared distance by which 16 bits may move an embedding."""
-_IS_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+)
 
 
 def inference_dtype(network: Network, runtime: Runtime, description: dict[str, Any]) -> torch.dtype:
@@ -25,25 +30,40 @@ def inference_dtype(network: Network, runtime: Runtime, description: dict[str, A
 
 
 def for_inference(network: Network, dtype: torch.dtype) -> Network:
-    """A copy whose backbone computes in `dtype` and cannot train. It shares the other weights.
+    """The network on a `fast_backbone`. It shares the other weights."""
+    backbone = fast_backbone(network.backbone, dtype)
+    fast = copy.deepcopy(network, _shared_weights(network) | {id(network.backbone): backbone})
+    fast.dtype = dtype
+    return fast
+
+
+def fast_backbone(backbone: Backbone, dtype: torch.dtype) -> Backbone:
+    """A copy of the backbone as it is now, which cannot train, to be run under autocast to `dtype`.
 
     Autocast alone would cast every matrix again in each call, which doubles one image's time.
     """
-    replaced: dict[int, Any] = {id(x): x for x in [*network.parameters(), *network.buffers()]}
-    can_pack = (
-        network.device.type == "cpu"
-        and _IS_X86
-        and dtype in (torch.float32, Runtime().dtype("auto"))
-    )
-    for layer in network.backbone.modules():
-        if can_pack and type(layer) is nn.Linear:
-            replaced[id(layer)] = _PackedLinear(layer, dtype)
-        elif isinstance(layer, nn.Linear | nn.Conv2d):
+    replaced, device = _shared_weights(backbone), backbone.mean.device
+    if device.type == "cpu" and _HAS_ONEDNN and dtype in (torch.float32, Runtime().dtype("auto")):
+        replaced |= {id(layer): _PackedLinear(layer, dtype) for layer in _plain_linears(backbone)}
+    for layer in backbone.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and id(layer) not in replaced:
             replaced |= {id(p): nn.Parameter(p.to(dtype), False) for p in layer.parameters()}
-    fast = copy.deepcopy(network, replaced)
-    fast.dtype = dtype
-    fast.backbone.choose_attention(network.device, dtype)
+    fast = copy.deepcopy(backbone, replaced).eval()
+    fast.choose_attention(device, dtype)
     return fast
+
+
+def _shared_weights(module: nn.Module) -> dict[int, Any]:
+    """A memo with which `deepcopy` copies no weights."""
+    return {id(tensor): tensor for tensor in [*module.parameters(), *module.buffers()]}
+
+
+def _plain_linears(backbone: Backbone) -> Iterator[nn.Linear]:
+    """The linear layers that are only ever called: those in timm's own blocks, with no hooks."""
+    for block in backbone.modules():
+        for layer in block.children() if type(block) in (Attention, GluMlp, Mlp, SwiGLU) else ():
+            if type(layer) is nn.Linear and not (layer._forward_hooks or layer._forward_pre_hooks):
+                yield layer
 
 
 class _PackedLinear(nn.Module):
@@ -51,10 +71,14 @@ class _PackedLinear(nn.Module):
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
-        self.weight, self.bias = layer.weight, layer.bias  # some of timm's blocks read these
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(dtype))
-        self.cast_bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+        self.arguments = layer, dtype
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(dtype))
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        operands = inputs.to(self.packed.dtype), self.packed, self.cast_bias
+        operands = inputs.to(self.weight.dtype), self.weight, self.bias
         return torch.ops.mkldnn._linear_pointwise(*operands, "none", [], "")
+
+    def __reduce__(self) -> tuple:
+        """Packed weights cannot be pickled or copied, so they are packed again."""
+        return _PackedLinear, self.arguments

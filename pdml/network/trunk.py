@@ -1,8 +1,10 @@
 """Running a backbone's frozen trunk once for each view of an image, and then reading its output."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +22,7 @@ from pdml.images.manifest import boxes
 from pdml.images.views import View, view_of
 from pdml.network.cache import TensorCache
 from pdml.network.cut import AtTheEnd, Cut
+from pdml.network.precision import fast_backbone
 
 T = TypeVar("T")
 
@@ -45,7 +48,6 @@ class Trunk:
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.cut, self.runtime, self.dtype = cut, runtime, dtype
-        cut.backbone.choose_attention(runtime.device, dtype)
         self.is_empty = not cut.trunk_state()
         if cache_gb is None:
             cache_gb = 0 if runtime.device.type == "cuda" and not isinstance(cut, AtTheEnd) else 20
@@ -100,15 +102,26 @@ class Trunk:
     ) -> list[T]:
         """Apply `read` to each batch's feature maps, and gather the results of all processes."""
         with full_precision():
-            outputs = self.in_order(rows, name, view)
-            results = [read(self.cut.features(hidden, self.dtype)) for _, hidden in outputs]
+            outputs, cut = self.in_order(rows, name, view), self._fast_cut()
+            results = [read(cut.features(hidden, self.dtype)) for _, hidden in outputs]
         return self.runtime.collect(results)
 
     @torch.no_grad()
     def run(self, images: Tensor) -> Tensor:
         """The output for pixels on the device, in float16. An empty trunk returns them."""
         with full_precision(), autocast(images.device, self.dtype):
-            return images if self.is_empty else self.cut.trunk(images).half()
+            return images if self.is_empty else self._frozen.trunk(images).half()
+
+    def _fast_cut(self) -> Cut:
+        """The cut of a faster copy of the backbone, with the weights as they are now."""
+        cut = copy.copy(self.cut)
+        cut.backbone = fast_backbone(self.cut.backbone, self.dtype)
+        return cut
+
+    @cached_property
+    def _frozen(self) -> Cut:
+        """One copy serves all of the trunk's passes, since its weights never change."""
+        return self._fast_cut()
 
 
 def _fingerprint(cut: Cut, dtype: torch.dtype) -> str:
@@ -116,7 +129,7 @@ def _fingerprint(cut: Cut, dtype: torch.dtype) -> str:
     hasher = hashlib.sha256()
     for tensor in cut.trunk_state():
         hasher.update(tensor.detach().cpu().numpy().tobytes())
-    for module in ("backbone.py", "cut.py"):
+    for module in ("backbone.py", "cut.py", "precision.py"):
         hasher.update(Path(__file__).with_name(module).read_bytes())
     architecture, preprocessing = cut.backbone.architecture, cut.backbone.preprocessing
     hub = architecture.hub and asdict(architecture.hub)

@@ -32,6 +32,7 @@ class Objective(nn.Module):
         loss, model = params.loss, params.model
         self.network, self.classes, self.runtime = network, classes, runtime
         self.dtype = runtime.dtype(params.train.precision)
+        network.backbone.choose_attention(runtime.device, self.dtype)
         self.cut, self.patch_drop = cut_backbone(network.backbone), params.augment.patch_drop
         if self.patch_drop and not isinstance(self.cut, BetweenBlocks):
             log.info("augment.patch_drop has no effect: it needs a ViT with a trunk and a top")

@@ -162,8 +162,9 @@ def test_index_points_out_two_spellings_of_a_label(inbox, folder, caplog):
     assert "'ginger' and 'Ginger' are different labels" in caplog.text
 
 
-def test_a_box_follows_files_that_are_too_new_for_a_stamp(photos, folder, request, monkeypatch):
-    monkeypatch.setattr(hashes, "stamp_of", lambda path: "")
+def test_a_box_follows_files_that_were_only_just_written(photos, folder, request, monkeypatch):
+    for tick in ("_FINE_TICK", "_COARSE_TICK"):
+        monkeypatch.setattr(hashes, tick, 3600)
     request.getfixturevalue("inbox").rename(photos / "filed")
     pdml.reindex(folder)
     tom = pdml.load_gallery(folder, "cpu").table.query("label == 'Tom'")

@@ -1,5 +1,7 @@
 """The faster copy of a network that embeds."""
 
+import pickle
+
 import pytest
 import torch
 
@@ -13,6 +15,18 @@ def test_in_float32_the_copy_embeds_as_the_network_does(backbone):
     network, images = random_network(backbone=backbone, size=64), torch.rand(2, 3, 64, 64)
     fast = for_inference(network, torch.float32)
     torch.testing.assert_close(fast(images).levels, network(images).levels, atol=1e-4, rtol=0)
+
+
+def test_a_hook_on_a_layer_still_runs():
+    network, images = random_network(**PHOTOS), torch.rand(2, 3, 64, 64)
+    network.backbone.vit.blocks[0].mlp.fc2.register_forward_hook(lambda _, __, output: output * 50)
+    fast = for_inference(network, torch.float32)
+    torch.testing.assert_close(fast(images).levels, network(images).levels, atol=1e-4, rtol=0)
+
+
+def test_the_copy_can_be_sent_to_another_process():
+    fast, images = for_inference(random_network(**PHOTOS), torch.float32), torch.rand(2, 3, 64, 64)
+    assert torch.equal(pickle.loads(pickle.dumps(fast))(images).levels, fast(images).levels)
 
 
 def test_16_bits_need_a_small_measured_shift_or_else_a_vit(monkeypatch):
