@@ -17,7 +17,7 @@ from pdml.network.trunk import Trunk
 from pdml.retrieval.task import Task
 from pdml.training.patch_loss import patch_loss
 from pdml.training.recipe import Patches
-from pdml.training.validation import choose_patch_weights
+from pdml.training.validation import Weights, choose_patch_weights, patches_look_useless
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ WEIGHTS = [(0.15, 0.15), (0.5, 0.0), (0.0, 0.5), (0.0, 0.8), (0.0, 0.95)]
 """The weights of appearance and geometry: the default, then the others that validation tries."""
 _CLASSES_PER_BATCH, _IMAGES_PER_CLASS = 6, 6
 _WARMUP_STEPS = 30
+_TRIAL_IMAGES = 128  # on which an untrained head's whitening is fitted
 
 
 def patch_layout(network: Network, settings: Patches) -> PatchLayout | None:
@@ -50,9 +51,11 @@ def add_patch_head(
 ) -> None:
     """Give the network a trained head, unless validation shows that it does not help."""
     network.patch_head = head = PatchHead(layout, network.backbone)
-    train_head(network, head, trunk, training, settings, is_new=True)
-    weights: tuple[float, float] | None = WEIGHTS[0]
-    if len(validation):
+    weights: Weights | None = None
+    if _is_worth_training(network, head, trunk, training, validation, settings):
+        train_head(network, head, trunk, training, settings, is_new=True)
+        weights = WEIGHTS[0]
+    if weights and len(validation):
         items, task = embed_rows(network, trunk, validation), Task.of(validation)
         weights = trunk.runtime.from_first(
             lambda: choose_patch_weights(network.metric(), items, task, WEIGHTS)
@@ -63,6 +66,26 @@ def add_patch_head(
     else:
         head.weights.copy_(torch.tensor(weights))
         log.info("matched patches make up %.0f%% of the distance", 100 * sum(weights))
+
+
+def _is_worth_training(
+    network: Network,
+    head: PatchHead,
+    trunk: Trunk,
+    training: pd.DataFrame,
+    validation: pd.DataFrame,
+    settings: Patches,
+) -> bool:
+    """Try the head untrained on the validation images, which takes a tenth of the time."""
+    if validation.empty:
+        return True
+    few, untrained = training.iloc[:: 1 + len(training) // _TRIAL_IMAGES], {"steps": 0}
+    with torch.random.fork_rng(devices=[]):  # The trial does not change the head that is trained.
+        train_head(network, head, trunk, few, settings.model_copy(update=untrained), is_new=True)
+    items, task = embed_rows(network, trunk, validation), Task.of(validation)
+    return trunk.runtime.from_first(
+        lambda: not patches_look_useless(network.metric(), items, task, WEIGHTS[0])
+    )
 
 
 def train_head(

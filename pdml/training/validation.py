@@ -21,6 +21,10 @@ from pdml.retrieval.task import Task
 
 SCORES = ["recall@1", "map@r"]
 Option = TypeVar("Option")
+Weights = tuple[float, float]
+"""The shares of the distance that go to the patches' appearance and geometry."""
+_NO_PATCHES = 0.0, 0.0
+_NEARLY_ALWAYS = 0.9
 
 
 def score_queries(metric: Metric, items: Embeddings, task: Task) -> pd.DataFrame:
@@ -67,9 +71,24 @@ def choose_reliability(
 
 
 def choose_patch_weights(
-    metric: Metric, items: Embeddings, task: Task, choices: list[tuple[float, float]]
-) -> tuple[float, float] | None:
+    metric: Metric, items: Embeddings, task: Task, choices: list[Weights]
+) -> Weights | None:
     """Choose the weights of appearance and geometry. Return None if patches do not help."""
+    scores = _scores_by_weights(metric, items, task, [*choices, _NO_PATCHES])
+    without, chosen = scores.pop(_NO_PATCHES), choose(scores)
+    return chosen if scores[chosen]["map@r"].mean() > without["map@r"].mean() else None
+
+
+def patches_look_useless(metric: Metric, items: Embeddings, task: Task, weights: Weights) -> bool:
+    """Whether the embedding alone is nearly always right, and patches raise neither score."""
+    scores = _scores_by_weights(metric, items, task, [weights, _NO_PATCHES])
+    mixed, without = (each[SCORES].mean() for each in scores.values())
+    return bool(without["recall@1"] >= _NEARLY_ALWAYS and (mixed <= without).all())
+
+
+def _scores_by_weights(
+    metric: Metric, items: Embeddings, task: Task, choices: list[Weights]
+) -> dict[Weights, pd.DataFrame]:
     task, matcher = task.answerable(), metric.matcher
     assert matcher is not None
     found = task.search(replace(metric, matcher=None), items, SHORTLIST)
@@ -82,9 +101,7 @@ def choose_patch_weights(
         ranked = ranking_scores(task.hits(found).gather(1, order), task.matches())
         return _with_classes(ranked.set_axis(task.queries.tolist()), task)
 
-    scores = {weights: scores_with(*weights) for weights in choices}
-    chosen, without = choose(scores), scores_with(0, 0)
-    return chosen if scores[chosen]["map@r"].mean() > without["map@r"].mean() else None
+    return {weights: scores_with(*weights) for weights in choices}
 
 
 def validation_metrics(history: pd.DataFrame) -> dict[str, float | None]:
