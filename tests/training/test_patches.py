@@ -1,6 +1,7 @@
 """Matching patches, from training to a gallery, on individuals that differ only in fine detail."""
 
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from pdml.network.pretrained import preprocessing_for
 from pdml.network.storage import save_network
 from pdml.retrieval.task import Task
 from pdml.splitting.split import make_manifest
+from pdml.training import patches, validation
 from pdml.training.fit import fit
 from pdml.training.patch_loss import BEST, SCALE, patch_loss
 from tests.support import PATCHES, VIT
@@ -93,10 +95,24 @@ def test_an_explanation_shows_the_matched_patches_and_is_faithful(trained):
     assert report["places"]["lead_over_random"]["low"] > 0
 
 
-def test_patches_are_dropped_where_they_do_not_help(tiny, tmp_path):
+@pytest.mark.parametrize(("enough", "is_trained"), [(0.9, False), (1.01, True)])
+def test_useless_patches_are_dropped_and_are_trained_only_if_the_embedding_errs(
+    enough, is_trained, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(validation, "_NEARLY_ALWAYS", enough)
+    monkeypatch.setattr(patches, "patch_loss", loss := Mock(wraps=patch_loss))
     manifest = draw_individuals(tmp_path, has_patterns=False)
     network, _ = fit(manifest, tiny(PATCHES), Runtime(), tmp_path, tmp_path / "progress")
     assert network.patch_head is None and len(network.views) == 1
+    assert loss.called == is_trained
+
+
+def test_patches_that_help_untrained_are_trained_however_good_the_embedding(
+    tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(validation, "_NEARLY_ALWAYS", 0)
+    network, _ = fit(draw_individuals(tmp_path), tiny(PATCHES), Runtime(), tmp_path, tmp_path / "a")
+    assert network.patch_head is not None
 
 
 def test_wrong_stages_are_refused_before_training(tiny, birds, tmp_path):
