@@ -14,6 +14,7 @@ from pdml.network.network import Network
 
 MAX_SHIFT = 0.002
 """The squared distance by which 16 bits may move an embedding."""
+_MARGIN = 4  # The shift is measured on a few images, and the worst of thousands moves further.
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 )
@@ -25,7 +26,7 @@ def inference_dtype(network: Network, runtime: Runtime, description: dict[str, A
     With no measurement only a ViT gets 16 bits, since it adds up its blocks' outputs in float32.
     """
     shift = description.get("bfloat16_shift")
-    is_safe = network.backbone.vit is not None if shift is None else shift <= MAX_SHIFT
+    is_safe = network.backbone.vit is not None if shift is None else shift * _MARGIN <= MAX_SHIFT
     return runtime.inference_dtype() if is_safe else torch.float32
 
 

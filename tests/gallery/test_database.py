@@ -98,7 +98,7 @@ def test_an_interrupted_run_shows_nothing_and_keeps_its_work(photos, folder, mod
         patch.setattr(Rescan, "apply", interrupted)
         index(photos, folder, model)
     assert labels_in(folder) == before
-    with model.network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
+    with model._fast_network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
         index(photos, folder, model)
     assert len(labels_in(folder)) == vector_count(folder) == 18
     remove([photos / "c"], folder)

@@ -140,7 +140,7 @@ def test_an_inbox_is_remembered_without_changing_the_gallery(model, new, tmp_pat
     inbox.skip(items[:1], False)
     assert follower.current() is empty and not len(empty)
     monkeypatch.setattr(hashes, "file_digest", pytest.fail)
-    with model.network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
+    with model._fast_network.register_forward_pre_hook(lambda *_: pytest.fail("embedded again")):
         kept = inbox.embeddings(inbox.identify(new)[1:])
     assert inbox.skipped() == {items[1].content}
     torch.testing.assert_close(kept.tensors(), embedded.tensors())

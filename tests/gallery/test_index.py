@@ -26,7 +26,7 @@ def test_only_new_and_changed_images_are_embedded(photos, folder, birds):
     shutil.copy(birds["path"].iloc[-1], photos / "a/002.jpg")
     shutil.copy(birds["path"].iloc[-2], photos / "a/new.JPG")
     model, seen = pdml.load(folder / "model", "cpu"), []
-    model.network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    model._fast_network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
     index(photos, folder, model)
     assert len(seen) == 2
     gallery = pdml.load_gallery(folder, "cpu")

@@ -89,7 +89,7 @@ def test_16_bit_products_err_far_less_than_the_draws_do(monkeypatch):
     monkeypatch.setattr("pdml.losses.nivmf._CPU_BLOCK", 32)
 
     def results(fastest, seed):
-        monkeypatch.setattr(Runtime, "dtype", lambda *_: fastest)
+        monkeypatch.setattr(Runtime, "has_bfloat16", fastest == torch.bfloat16)
         torch.manual_seed(seed)
         values = distances.el_nivmf(images, proxies, log_kappa, draws=5)
         return values, *torch.autograd.grad(values.trace(), [images, proxies, log_kappa])

@@ -39,7 +39,7 @@ def test_16_bits_need_a_small_measured_shift_or_else_a_vit(monkeypatch):
 
     assert is_fast(vit)
     assert not is_fast(resnet)
-    assert is_fast(resnet, bfloat16_shift=MAX_SHIFT / 2)
-    assert not is_fast(vit, bfloat16_shift=MAX_SHIFT * 2)
+    assert is_fast(resnet, bfloat16_shift=MAX_SHIFT / 5)
+    assert not is_fast(vit, bfloat16_shift=MAX_SHIFT / 2)
     monkeypatch.setenv("PDML_FLOAT32", "1")
     assert not is_fast(vit, bfloat16_shift=0)

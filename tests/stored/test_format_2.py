@@ -88,7 +88,7 @@ def test_a_follower_sees_the_migration_and_every_source_survives_it(stored):
 def test_reindex_embeds_older_images_again_and_only_once(stored):
     """Some files are read differently now, and older vectors have no checksum or thumbnail."""
     model, seen = pdml.load(stored / "gallery/model", "cpu"), []
-    model.network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    model._fast_network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
     for _ in range(2):
         pdml.reindex(stored / "gallery", model)
     table = pdml.load_gallery(stored / "gallery", "cpu").table
