@@ -8,8 +8,8 @@ import torch
 from PIL import Image, ImageEnhance, ImageFilter
 
 import pdml
-from pdml.core.files import read_json
-from pdml.images.manifest import boxes, read_table, rows_of, with_root
+from benchmarks.measure import manifest_of
+from pdml.images.manifest import boxes, rows_of
 from pdml.images.reading import read_image
 from pdml.network.embeddings import Embeddings
 
@@ -19,9 +19,7 @@ IMAGES, SIDE = 60, 224
 def kappa(folder: Path) -> str:
     """For the model in a project's `data/model`, and the test images of that project."""
     model, rng = pdml.load(folder), np.random.default_rng(0)
-    test = rows_of(read_table(folder.parent / "manifest.csv"), "test")
-    test = with_root(test, Path(read_json(folder.parent / "root.json")))
-    test = test.sample(IMAGES, random_state=0)
+    test = rows_of(manifest_of(folder.parent.parent), "test").sample(IMAGES, random_state=0)
     images = [
         read_image(*each).resize((SIDE, SIDE))
         for each in zip(test["path"], boxes(test), strict=True)

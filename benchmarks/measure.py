@@ -8,12 +8,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from pdml.core.files import read_json
+from pdml.images.manifest import read_table, with_root
 from pdml.project.params import Params, parse_params, read_yaml
 from pdml.project.presets import overlay, preset_values
 
 
 def preset_params(name: str, changes: dict[str, Any]) -> Params:
     return parse_params(overlay(read_yaml(Path("params.yaml")), preset_values(name) | changes))
+
+
+def manifest_of(project: Path) -> pd.DataFrame:
+    """A project's images, with paths that can be opened from any folder."""
+    root = project / read_json(project / "data/root.json")
+    return with_root(read_table(project / "data/manifest.csv"), root)
 
 
 def seconds(work: Callable[[], object]) -> float:

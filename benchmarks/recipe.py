@@ -13,15 +13,16 @@ import time
 from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import pandas as pd
 
-from benchmarks.measure import gigabytes, preset_params
+from benchmarks.measure import gigabytes, manifest_of, preset_params
 from pdml.core.console import plain_errors
 from pdml.core.files import read_json, write_json
 from pdml.core.runtime import Runtime
 from pdml.images.loading import Pixels
-from pdml.images.manifest import read_table, rows_of, with_root
+from pdml.images.manifest import rows_of
 from pdml.network.embeddings import Embeddings
 from pdml.network.inference import embed
 from pdml.network.network import Network
@@ -55,7 +56,7 @@ def pipeline(data: Path, project: Path) -> str:
 
 def baseline(project: Path, rate: float) -> str:
     """timm with pytorch-metric-learning, trained for as long as our whole `train` stage took."""
-    seconds, manifest = read_json(project / _COSTS)["train"]["CPU-s"], _manifest(project)
+    seconds, manifest = read_json(project / _COSTS)["train"]["CPU-s"], manifest_of(project)
     peer = Baseline(preset_params("photos", {}), rows_of(manifest, "train"), Runtime())
     start = time.process_time()
     peer.train(rate, lambda: (time.process_time() - start) / seconds)
@@ -68,28 +69,23 @@ def one_level(project: Path) -> str:
     plain = {"model.levels": 1, "loss.distance": "none", "model.learned_kappa": False}
     params = preset_params("photos", plain | {"patches.enabled": False})
     with TemporaryDirectory() as cache:
-        network, _ = fit(_manifest(project), params, Runtime(), Path(cache), Path(cache, "state"))
+        network, _ = fit(manifest_of(project), params, Runtime(), Path(cache), Path(cache, "state"))
     return str(_scored(network, project)[1])
 
 
 def float32(project: Path) -> str:
     """The pipeline's model again, with the test images embedded in float32."""
     network = load_network(project / "data/held_out_model")[0]
-    os.environ["PDML_FLOAT32"] = "1"
-    exact, scores = _scored(network, project)
+    with patch.dict(os.environ, PDML_FLOAT32="1"):
+        exact, scores = _scored(network, project)
     stored = Embeddings.load(project / "data/embeddings/test.safetensors")
     shift = network.graph.metric().distance(exact, stored).max()
     return f"{scores}; the pipeline's embeddings are at most {shift:.5f} away"
 
 
-def _manifest(project: Path) -> pd.DataFrame:
-    root = project / read_json(project / "data/root.json")
-    return with_root(read_table(project / "data/manifest.csv"), root)
-
-
 def _scored(network: Network, project: Path) -> tuple[Embeddings, dict[str, float]]:
     """The test images' embeddings, and their scores."""
-    test, runtime = rows_of(_manifest(project), "test"), Runtime()
+    test, runtime = rows_of(manifest_of(project), "test"), Runtime()
     fast = for_inference(network, runtime.inference_dtype())
     items = embed(fast, Pixels.of(test, network.preprocessing), runtime)
     return items, mean_scores(query_scores(network.metric(), items, Task.of(test)))

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from pdml.network.backbone import Backbone
+from pdml.network.precision import shared_weights
 
 
 def private_copy(backbone: Backbone) -> Backbone:
     """A copy of the modules that shares the weights, so that hooks can be added to it."""
-    shared = [*backbone.parameters(), *backbone.buffers()]
-    return copy.deepcopy(backbone, {id(tensor): tensor for tensor in shared})
+    return copy.deepcopy(backbone, shared_weights(backbone))
 
 
 def hold_attention_and_scales(vit: nn.Module) -> None:

@@ -8,13 +8,15 @@ import torch
 from timm.layers import Attention, GluMlp, Mlp, SwiGLU
 from torch import Tensor, nn
 
-from pdml.core.runtime import Runtime
+from pdml.core.runtime import Runtime, autocast
 from pdml.network.backbone import Backbone
 from pdml.network.network import Network
 
 MAX_SHIFT = 0.002
 """The squared distance by which 16 bits may move an embedding."""
 _MARGIN = 4  # The shift is measured on a few images, and the worst of thousands moves further.
+_SENSITIVE = ("patch_embed.proj", "blocks.0.attn")
+"""The parts of a ViT whose rounding moves a low-contrast image's embedding the most."""
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 )
@@ -33,7 +35,7 @@ def inference_dtype(network: Network, runtime: Runtime, description: dict[str, A
 def for_inference(network: Network, dtype: torch.dtype) -> Network:
     """The network on a `fast_backbone`. It shares the other weights."""
     backbone = fast_backbone(network.backbone, dtype)
-    fast = copy.deepcopy(network, _shared_weights(network) | {id(network.backbone): backbone})
+    fast = copy.deepcopy(network, shared_weights(network) | {id(network.backbone): backbone})
     fast.dtype = dtype
     return fast
 
@@ -43,18 +45,28 @@ def fast_backbone(backbone: Backbone, dtype: torch.dtype) -> Backbone:
 
     Autocast alone would cast every matrix again in each call, which doubles one image's time.
     """
-    replaced, device = _shared_weights(backbone), backbone.mean.device
+    replaced, device = shared_weights(backbone), backbone.mean.device
+    names = [name for name, _ in backbone.named_modules() if backbone.vit]
+    sensitive = [name for name in names if name.endswith(_SENSITIVE)]
+    types = {m: torch.float32 for name in sensitive for m in backbone.get_submodule(name).modules()}
     if device.type == "cpu" and _HAS_ONEDNN and dtype in (torch.float32, Runtime().dtype("auto")):
-        replaced |= {id(layer): _PackedLinear(layer, dtype) for layer in _plain_linears(backbone)}
+        replaced |= {id(m): _PackedLinear(m, types.get(m, dtype)) for m in _plain_linears(backbone)}
     for layer in backbone.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d) and id(layer) not in replaced:
+        if isinstance(layer, nn.Linear | nn.Conv2d) and not (
+            layer in types or id(layer) in replaced
+        ):
             replaced |= {id(p): nn.Parameter(p.to(dtype), False) for p in layer.parameters()}
     fast = copy.deepcopy(backbone, replaced).eval()
     fast.choose_attention(device, dtype)
+    for name in sensitive:
+        fast.set_submodule(name, _InFloat32(fast.get_submodule(name)))
+    # Once glibc has freed a block this large, it reuses smaller ones. Until then it hands each
+    # layer's output back to the system, which costs a tenth of the time.
+    torch.empty(30 * 2**20, dtype=torch.uint8)
     return fast
 
 
-def _shared_weights(module: nn.Module) -> dict[int, Any]:
+def shared_weights(module: nn.Module) -> dict[int, Any]:
     """A memo with which `deepcopy` copies no weights."""
     return {id(tensor): tensor for tensor in [*module.parameters(), *module.buffers()]}
 
@@ -65,6 +77,18 @@ def _plain_linears(backbone: Backbone) -> Iterator[nn.Linear]:
         for layer in block.children() if type(block) in (Attention, GluMlp, Mlp, SwiGLU) else ():
             if type(layer) is nn.Linear and not (layer._forward_hooks or layer._forward_pre_hooks):
                 yield layer
+
+
+class _InFloat32(nn.Module):
+    """Runs a module outside the autocast that surrounds it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor, *others: Any, **options: Any) -> Tensor:
+        with autocast(inputs.device, torch.float32):
+            return self.module(inputs.float(), *others, **options)
 
 
 class _PackedLinear(nn.Module):

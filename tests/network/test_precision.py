@@ -5,7 +5,7 @@ import pickle
 import pytest
 import torch
 
-from pdml.core.runtime import Runtime
+from pdml.core.runtime import Runtime, autocast
 from pdml.network.precision import MAX_SHIFT, for_inference, inference_dtype
 from tests.support import PHOTOS, RESNET, random_network
 
@@ -43,3 +43,13 @@ def test_16_bits_need_a_small_measured_shift_or_else_a_vit(monkeypatch):
     assert not is_fast(vit, bfloat16_shift=MAX_SHIFT / 2)
     monkeypatch.setenv("PDML_FLOAT32", "1")
     assert not is_fast(vit, bfloat16_shift=0)
+
+
+def test_a_vit_keeps_contrasts_that_16_bits_would_round_away():
+    network = random_network(**PHOTOS)
+    white = torch.ones(1, 3, 64, 64)
+    faint = white - 1e-4 * torch.rand_like(white)
+    backbone = for_inference(network, torch.bfloat16).backbone
+    assert torch.equal(*(backbone.standardised(each).bfloat16() for each in (white, faint)))
+    with torch.no_grad(), autocast(white.device, torch.bfloat16):
+        assert not torch.equal(*(backbone.tokens(each, [0])[0] for each in (white, faint)))
