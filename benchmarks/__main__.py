@@ -31,6 +31,7 @@ if __name__ == "__main__":
     with_model += [gallery.gallery, gallery.following, gallery.reindex]
     with_model += [server.one_client, server.clients, server.under_change, server.review]
     with_model += [interfaces.commands, interfaces.embedding, interfaces.indexing, places.places]
+    with_model += [interfaces.large_files, interfaces.explaining, interfaces.querying]
     benchmarks = {
         "loss": training.loss,
         "avsl_memory": partial(training.all_proxies, "none"),

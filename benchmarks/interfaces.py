@@ -14,7 +14,7 @@ from PIL import Image
 
 import pdml
 from benchmarks.measure import median_seconds, seconds
-from pdml.images.loading import Pixels, as_floats
+from pdml.images.loading import as_floats
 from pdml.images.reading import read_image
 from pdml.sources.custom import list_images
 from pdml.sources.walk import find_images
@@ -77,31 +77,62 @@ def commands(model: Path, images: Path) -> str:
 
 
 def embedding(folder: Path, images: Path) -> str:
-    """32 images, beside plain timm; enlarged with noise to 12 megapixels; and an explanation."""
+    """32 images, beside plain timm in float32.
+
+    On a CPU, timm loses time on a large batch to fresh memory, so it is also given small ones.
+    """
     model, paths = pdml.load(folder, "cpu"), find_images(images)[:32]
-    seen, rng = model.network.preprocessing, np.random.default_rng(0)
-    fixed = {"img_size": seen.size} if model.network.backbone.vit else {}
-    plain = timm.create_model(model.network.architecture.backbone, num_classes=0, **fixed).eval()
-    grain, large, small = rng.normal(0, 4, (3000, 4000, 1)).astype(np.float32), [], []
-    for path in paths:
+    pixels, network = model.pixels(paths, None), model.network
+    fixed = {"img_size": network.preprocessing.size} if network.backbone.vit else {}
+    plain = timm.create_model(network.architecture.backbone, num_classes=0, **fixed).eval()
+
+    @torch.no_grad()
+    def with_timm(batch_size: int) -> list[torch.Tensor]:
+        return [plain(batch) for batch in as_floats(pixels.read()).split(batch_size)]
+
+    own, whole, small = median_seconds(
+        lambda: model.embed(paths), lambda: with_timm(32), lambda: with_timm(4), repeats=7
+    )
+    return (
+        f"{own / len(paths) * 1e3:.0f} ms an image, {whole / own:.2f} times as fast as timm in one "
+        f"batch, and {small / own:.2f} times as fast as in batches of four"
+    )
+
+
+def large_files(folder: Path, images: Path) -> str:
+    """32 images, enlarged with noise to 12 megapixels, beside the same at 500 px."""
+    model, large, small = pdml.load(folder, "cpu"), [], []
+    grain = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.float32)
+    for path in find_images(images)[:32]:
         pixels = np.asarray(read_image(path).resize((4000, 3000))) + grain
         image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
         for files, each in [(large, image), (small, image.reduce(8))]:
             each.save(file := io.BytesIO(), "JPEG", quality=90)
             files.append(file.getvalue())
-    own, peer, of_large, two, why = median_seconds(
-        lambda: model.embed(small),
-        torch.no_grad()(lambda: plain(as_floats(Pixels(small, [None] * len(small), seen).read()))),
-        lambda: model.embed(large),
-        lambda: model.embed(small[:2]),
-        lambda: model.explain(*small[:2]),
-        repeats=3,
-    )
-    return (
-        f"{own / len(paths) * 1e3:.0f} ms an image, {peer / own:.2f} times as fast as timm in one "
-        f"batch; 12 megapixels take {of_large / own:.2f} times as long as 500 px; an explanation "
-        f"takes {why * 1e3:.0f} ms, {why / two:.1f} times embedding its images"
-    )
+    slow, quick = median_seconds(lambda: model.embed(large), lambda: model.embed(small), repeats=3)
+    return f"{slow / len(large) * 1e3:.0f} ms an image, {slow / quick:.2f} times as long"
+
+
+def explaining(folder: Path, images: Path) -> str:
+    """An explanation, beside embedding its two images."""
+    model, pair = pdml.load(folder, "cpu"), find_images(images)[:2]
+    why, bare = median_seconds(lambda: model.explain(*pair), lambda: model.embed(pair), repeats=7)
+    return f"{why * 1e3:.0f} ms, {why / bare:.1f} times as long"
+
+
+def querying(folder: Path, images: Path) -> str:
+    """`gallery.query` on a photograph, in a gallery of 300 others, beside embedding it."""
+    model, rows = pdml.load(folder, "cpu"), list_images(images.resolve())[0][["path", "label"]]
+    with TemporaryDirectory() as name:
+        rows[10:310].to_csv(table := Path(name, "a.csv"), index=False)
+        pdml.index(table, Path(name, "gallery"), model)
+        gallery, queries = pdml.load_gallery(Path(name, "gallery"), "cpu"), rows["path"][:10]
+        own, bare = median_seconds(
+            lambda: [gallery.query(path) for path in queries],
+            lambda: [model.embed(path) for path in queries],
+            repeats=3,
+        )
+    return f"{own / len(queries) * 1e3:.0f} ms, {own / bare:.2f} times as long"
 
 
 def indexing(folder: Path, images: Path) -> str:
