@@ -11,8 +11,10 @@ def gains(after: pd.DataFrame, before: pd.DataFrame, labels: pd.Series) -> dict[
     return {name: paired_interval(each, labels) for name, each in differences.items()}
 
 
-def paired_interval(differences: pd.Series, labels: pd.Series) -> dict[str, float]:
-    """The `mean` of n per-query differences d, and its 95% interval from `low` to `high`.
+def paired_interval(
+    differences: pd.Series, labels: pd.Series, coverage: float = 0.95
+) -> dict[str, float]:
+    """The `mean` of n per-query differences d, and its interval from `low` to `high`.
 
     Queries of one class gain and lose together, so the C classes are the independent units:
     variance = C / (C − 1) · Σ_class (Σ_query (d − mean))² / n², with Student's t for C − 1 degrees
@@ -22,6 +24,6 @@ def paired_interval(differences: pd.Series, labels: pd.Series) -> dict[str, floa
     if count > 1:
         residuals = (differences - mean).groupby(labels).sum()
         variance = count / (count - 1) * (residuals**2).sum() / len(differences) ** 2
-        margin = t.ppf(0.975, count - 1) * max(variance**0.5, differences.sem())
+        margin = t.ppf((1 + coverage) / 2, count - 1) * max(variance**0.5, differences.sem())
     interval = {"mean": mean, "low": max(mean - margin, -1), "high": min(mean + margin, 1)}
     return {name: round(float(value), 6) for name, value in interval.items()}

@@ -25,6 +25,7 @@ Weights = tuple[float, float]
 """The shares of the distance that go to the patches' appearance and geometry."""
 _NO_PATCHES = 0.0, 0.0
 _NEARLY_ALWAYS = 0.9
+_ONE_STANDARD_ERROR = 0.68
 
 
 def score_queries(metric: Metric, items: Embeddings, task: Task) -> pd.DataFrame:
@@ -37,18 +38,17 @@ def _with_classes(scores: pd.DataFrame, task: Task) -> pd.DataFrame:
     return pd.DataFrame(columns).assign(**{"class": task.labels.numpy()[scores.index]})
 
 
-def choose(scores: Mapping[Option, pd.DataFrame]) -> Option:
-    """The first option, unless another beats it clearly: then the one with the best MAP@R.
-
-    Clearly means beyond a 95% interval, in either of the `SCORES`.
+def choose(scores: Mapping[Option, pd.DataFrame], coverage: float = 0.95) -> Option:
+    """The first option, unless another beats it clearly: then the one with the best mean score.
 
     Args:
         scores: the `score_queries` of each option, on the same queries.
+        coverage: that of the interval beyond which a gain in either of the `SCORES` is clear.
     """
     default, *others = scores
     gains = (scores[option][name] - scores[default][name] for option in others for name in SCORES)
-    if any(paired_interval(gain, scores[default]["class"])["low"] > 0 for gain in gains):
-        return max(scores, key=lambda option: scores[option]["map@r"].mean())
+    if any(paired_interval(gain, scores[default]["class"], coverage)["low"] > 0 for gain in gains):
+        return max(scores, key=lambda option: scores[option][SCORES].mean().mean())
     return default
 
 
@@ -73,9 +73,13 @@ def choose_reliability(
 def choose_patch_weights(
     metric: Metric, items: Embeddings, task: Task, choices: list[Weights]
 ) -> Weights | None:
-    """Choose the weights of appearance and geometry. Return None if patches do not help."""
+    """Choose the weights of appearance and geometry. Return None if patches do not help.
+
+    No weights suit all kinds of images, so a gain of one standard error outweighs the default. On
+    a few classes, a 95% interval can be too wide to show a gain of ten points.
+    """
     scores = _scores_by_weights(metric, items, task, [*choices, _NO_PATCHES])
-    without, chosen = scores.pop(_NO_PATCHES), choose(scores)
+    without, chosen = scores.pop(_NO_PATCHES), choose(scores, _ONE_STANDARD_ERROR)
     return chosen if scores[chosen]["map@r"].mean() > without["map@r"].mean() else None
 
 

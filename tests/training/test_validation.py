@@ -48,7 +48,21 @@ def test_a_clear_gain_in_recall_lets_the_best_mean_win():
     uneven = np.where(classes < 5, 1.0, 0.2)  # better on average, but not clearly
     options = {"default": scores(0.5, 0.5), "uneven": scores(0.5, uneven)}
     assert validation.choose(options) == "default"
-    assert validation.choose(options | {"clear": scores(0.6, 0.5)}) == "uneven"
+    assert validation.choose(options | {"clear": scores(0.55, 0.5)}) == "uneven"
+    assert validation.choose(options | {"clear": scores(0.7, 0.5)}) == "clear"
+
+
+@pytest.mark.parametrize(("gain", "expected"), [(0.03, (0.15, 0.15)), (0.1, (0.0, 0.95))])
+def test_patch_weights_follow_a_gain_of_one_standard_error(monkeypatch, gain, expected):
+    classes = np.arange(10).repeat(10)
+    uneven = np.where(classes < 5, 0.2, -0.2)  # a standard error of 0.067
+    recalls = {(0.15, 0.15): 0.5, (0.0, 0.95): 0.5 + gain + uneven, (0.0, 0.0): 0.4}
+    scores = {
+        weights: pd.DataFrame({"map@r": recall / 2, "recall@1": recall, "class": classes})
+        for weights, recall in recalls.items()
+    }
+    monkeypatch.setattr(validation, "_scores_by_weights", lambda *_: scores)
+    assert validation.choose_patch_weights(None, None, None, list(scores)[:2]) == expected
 
 
 def test_the_metrics_are_the_kept_epochs_or_null():
