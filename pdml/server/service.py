@@ -38,7 +38,9 @@ class Service:
     def __init__(self, follower: Follower) -> None:
         self._follower, self._waiting = follower, deque[Search]()
         self._model_thread, self._image_threads = ThreadPoolExecutor(1), ThreadPoolExecutor(3)
-        follower.current()  # so that a gallery that cannot be loaded stops the command
+        # A gallery that cannot be loaded stops the command. If another thread loaded it, OpenMP
+        # would keep idle workers for that thread, and let the model's sleep between all layers.
+        self._model_thread.submit(follower.current).result()
 
     def gallery(self) -> Gallery:
         try:
