@@ -19,7 +19,7 @@ IMAGES, SIDE = 60, 224
 def kappa(folder: Path) -> str:
     """For the model in a project's `data/model`, and the test images of that project."""
     model, rng = pdml.load(folder), np.random.default_rng(0)
-    test = rows_of(manifest_of(folder.parent.parent), "test").sample(IMAGES, random_state=0)
+    test = rows_of(manifest_of(folder.resolve().parents[1]), "test").sample(IMAGES, random_state=0)
     images = [
         read_image(*each).resize((SIDE, SIDE))
         for each in zip(test["path"], boxes(test), strict=True)

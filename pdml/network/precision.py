@@ -62,7 +62,7 @@ def fast_backbone(backbone: Backbone, dtype: torch.dtype) -> Backbone:
         fast.set_submodule(name, _InFloat32(fast.get_submodule(name)))
     # Once glibc has freed a block this large, it reuses smaller ones. Until then it hands each
     # layer's output back to the system, which costs a tenth of the time.
-    torch.empty(30 * 2**20, dtype=torch.uint8)
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
     return fast
 
 

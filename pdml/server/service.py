@@ -39,7 +39,7 @@ class Service:
         self._follower, self._waiting = follower, deque[Search]()
         self._model_thread, self._image_threads = ThreadPoolExecutor(1), ThreadPoolExecutor(3)
         # A gallery that cannot be loaded stops the command. If another thread loaded it, OpenMP
-        # would keep idle workers for that thread, and let the model's sleep between all layers.
+        # would keep idle workers for that thread, and the model's would sleep between layers.
         self._model_thread.submit(follower.current).result()
 
     def gallery(self) -> Gallery:

@@ -48,8 +48,12 @@ def choose(scores: Mapping[Option, pd.DataFrame], coverage: float = 0.95) -> Opt
     default, *others = scores
     gains = (scores[option][name] - scores[default][name] for option in others for name in SCORES)
     if any(paired_interval(gain, scores[default]["class"], coverage)["low"] > 0 for gain in gains):
-        return max(scores, key=lambda option: scores[option][SCORES].mean().mean())
+        return max(scores, key=lambda option: _mean_score(scores[option]))
     return default
+
+
+def _mean_score(scores: pd.DataFrame) -> float:
+    return scores[SCORES].mean().mean()
 
 
 def choose_reliability(
@@ -80,7 +84,7 @@ def choose_patch_weights(
     """
     scores = _scores_by_weights(metric, items, task, [*choices, _NO_PATCHES])
     without, chosen = scores.pop(_NO_PATCHES), choose(scores, _ONE_STANDARD_ERROR)
-    return chosen if scores[chosen]["map@r"].mean() > without["map@r"].mean() else None
+    return chosen if _mean_score(scores[chosen]) > _mean_score(without) else None
 
 
 def patches_look_useless(metric: Metric, items: Embeddings, task: Task, weights: Weights) -> bool:

@@ -65,6 +65,16 @@ def test_patch_weights_follow_a_gain_of_one_standard_error(monkeypatch, gain, ex
     assert validation.choose_patch_weights(None, None, None, list(scores)[:2]) == expected
 
 
+def test_patches_stay_if_they_add_more_recall_than_they_cost_in_precision(monkeypatch):
+    pairs = {(0.15, 0.15): (0.55, 0.43), (0.0, 0.95): (0.65, 0.39), (0.0, 0.0): (0.5, 0.4)}
+    scores = {
+        weights: pd.DataFrame({"recall@1": recall, "map@r": precision, "class": range(10)})
+        for weights, (recall, precision) in pairs.items()
+    }
+    monkeypatch.setattr(validation, "_scores_by_weights", lambda *_: scores)
+    assert validation.choose_patch_weights(None, None, None, list(pairs)[:2]) == (0.0, 0.95)
+
+
 def test_the_metrics_are_the_kept_epochs_or_null():
     history = pd.DataFrame({"recall@1": [0.1, 0.5, 0.4], "map@r": [0, 0.3, 0.2], "kept": [0, 1, 0]})
     expected = {"validation_recall@1": 0.5, "validation_map@r": 0.3}
